@@ -1,0 +1,55 @@
+"""What the agent and the controller tell each other. A hash is a SHA-256 in hex."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Install:
+    root: str
+    """The site-packages folder that holds vLLM."""
+    python_version: tuple[int, int]
+    vllm_version: str | None
+    identity: str
+    """Changes when another build of vLLM is installed, and not when it is patched."""
+
+
+@dataclass(frozen=True)
+class Move:
+    """One file's change of hash. None stands for no file."""
+
+    path: str
+    old: str | None
+    new: str | None
+
+
+@dataclass(frozen=True)
+class ServiceStatus:
+    running: bool
+    """True from the moment that `start` returns, while the model still loads too."""
+    start_id: str | None = None
+    """Differs for every start, whoever made it."""
+    started_at: float | None = None
+    """Seconds since the epoch, by the host's clock."""
+    restarts: int = 0
+    """How often a restart policy has started it again since sparkctl did."""
+    foreign: str | None = None
+    """Describes a process that holds the server's port and is not this service."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class HttpReply:
+    status: int
+    """0 when no answer came; `error` then says why."""
+    body: bytes = b""
+    seconds: float = 0
+    line_times: tuple[float, ...] = ()
+    """For an event stream, when each `data:` line arrived, in seconds since the request."""
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    exit_code: int | None
+    """None when it ran out of time."""
+    output: str

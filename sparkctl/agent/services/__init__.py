@@ -1,0 +1,1 @@
+"""The ways that a host runs vLLM, one kind a file."""

@@ -1,0 +1,33 @@
+"""What every kind of service does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from .. import messages
+
+
+class Service(ABC):
+    """Keeps nothing in memory: the agent, its successor and the guard each make their own.
+
+    Every method has a deadline, and raises `AgentError` for what a person can mend.
+    """
+
+    @abstractmethod
+    def status(self) -> messages.ServiceStatus:
+        """Changes nothing. Polled a few times a second during a start."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Return once the port and every process are gone. Stopping twice is fine."""
+
+    @abstractmethod
+    def start(self) -> None:
+        """Launch a stopped service, detached from the agent; don't wait for the model."""
+
+    @abstractmethod
+    def search_log(self, patterns: Sequence[str], limit: int) -> dict[str, list[str]]:
+        """For each regex, up to `limit` lines of the latest start that match it."""
+
+    @abstractmethod
+    def log_tail(self, lines: int) -> list[str]:
+        """The last lines of the latest start, also when it has crashed or been stopped."""

@@ -1,0 +1,1 @@
+"""The places where a host keeps vLLM's files."""

@@ -1,0 +1,50 @@
+"""The `sparkctl` command. Command modules import their work lazily, to keep `--help` quick."""
+
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from sparkctl import __version__
+from sparkctl.cli.output import print_json, say
+from sparkctl.errors import Exit, SparkctlError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"sparkctl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Roll patches and kernels out to vLLM hosts, prove that they work, or roll back."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="sparkctl")
+    except SparkctlError as error:
+        say(f"error: {error.message}", "red", stderr=True)
+        if error.hint:
+            say(error.hint, stderr=True)
+        if "--json" in sys.argv:
+            print_json({"error": error.message, "hint": error.hint, "exit_code": error.exit_code})
+        sys.exit(error.exit_code)
+    except Exception:
+        say(traceback.format_exc(), stderr=True)
+        say("This is a bug in sparkctl. `sparkctl status` shows each host's state.", stderr=True)
+        sys.exit(Exit.BUG)

@@ -1,0 +1,34 @@
+"""Writes to the terminal. Strings are never read as markup, and control codes never pass."""
+
+import json
+import sys
+from typing import TYPE_CHECKING
+
+from sparkctl.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=10_000 if piped else None
+    )
+
+
+def styled(text: str, style: str = "") -> "Text":
+    from rich.text import Text
+
+    return Text(printable(text), style=style)
+
+
+def say(text: str = "", style: str = "", *, stderr: bool = False) -> None:
+    console(stderr=stderr).print(styled(text, style), soft_wrap=True)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))

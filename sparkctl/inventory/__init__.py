@@ -1,0 +1,1 @@
+"""Ansible's files and patterns in, typed hosts out."""

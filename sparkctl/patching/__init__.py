@@ -1,0 +1,1 @@
+"""Patch sets, and the pure function from pristine bytes to a release."""

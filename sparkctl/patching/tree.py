@@ -1,0 +1,26 @@
+"""What composing a release needs to know about an install."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+
+class Tree(Protocol):
+    """A pristine site-packages folder. A call may cost a round trip, so each takes a batch."""
+
+    @property
+    def vllm_version(self) -> str | None: ...
+
+    @property
+    def python_version(self) -> tuple[int, int]: ...
+
+    def read(self, paths: Sequence[str]) -> Mapping[str, bytes | None]:
+        """Each file's bytes, or None where there is no such file."""
+
+    def recorded(self, paths: Sequence[str]) -> Mapping[str, str | None]:
+        """Each file's SHA-256, in hex, by the RECORD of the wheel that installed it."""
+
+    def find_modules(self, names: Sequence[str]) -> Mapping[str, bool | None]:
+        """Whether each dotted name can be imported, or None where that is not known."""
+
+    def check_syntax(self, files: Mapping[str, bytes]) -> Mapping[str, tuple[int, str]]:
+        """The line and the message for each file that the install's Python can't compile."""

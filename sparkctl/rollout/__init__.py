@@ -1,0 +1,1 @@
+"""Plans, waves and transactions. It emits events and prints nothing."""

@@ -1,0 +1,1 @@
+"""A byte pipe to a host, and the client of the agent at its far end."""
