@@ -1,1 +1,21 @@
 """The ways that a host runs vLLM, one kind a file."""
+
+from pathlib import Path
+
+from ..settings import Setup
+from .base import Service
+
+
+def make_service(setup: Setup, folder: Path) -> Service | None:
+    """`folder` is the install's private state folder, which only a stop or a start creates."""
+    settings = setup.service
+    if settings is None:
+        return None
+    # Each kind is imported when it is asked for: the agent starts anew for every command.
+    if settings.kind == "systemd":
+        from .systemd import SystemdService
+
+        return SystemdService(settings, setup, folder)
+    from .process import ProcessService
+
+    return ProcessService(settings, setup, folder)

@@ -12,6 +12,9 @@ class Service(ABC):
     Every method has a deadline, and raises `AgentError` for what a person can mend.
     """
 
+    def check(self) -> None:  # noqa: B027 - a kind may have nothing to check
+        """Refuse, before anything stops, what would make a restart fail. Changes nothing."""
+
     @abstractmethod
     def status(self) -> messages.ServiceStatus:
         """Changes nothing. Polled a few times a second during a start."""

@@ -1,0 +1,107 @@
+"""Who listens on the server's port. It reads the kernel's tables and connects to nothing."""
+
+import socket
+import struct
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from ..errors import AgentError
+from ..settings import Setup
+from . import procfs
+from .procfs import Process
+
+_LISTEN = "0A"
+_ANY_ADDRESS = ("0.0.0.0", "::")
+
+
+@dataclass(frozen=True)
+class Listener:
+    address: str
+    port: int
+    uid: int
+    inode: int
+
+    @property
+    def file(self) -> str:
+        """Its name among a process's open files."""
+        return f"socket:[{self.inode}]"
+
+
+class Port:
+    """The port in a host's `vllm_url`. Nothing ever holds that of a headless rank."""
+
+    def __init__(self, setup: Setup) -> None:
+        url = urlsplit(setup.url)
+        self.number = url.port or (443 if url.scheme == "https" else 80)
+        self._host = url.hostname or "127.0.0.1"
+        self._in_use = setup.listens
+
+    def listeners(self) -> list[Listener]:
+        found = listeners(self.number) if self._in_use else []
+        return [each for each in found if self._leads_to(each.address)]
+
+    def is_held_by(self, processes: Collection[Process]) -> bool:
+        return any(_holds(process, each) for each in self.listeners() for process in processes)
+
+    def foreign(self, members: Callable[[], Collection[Process]] = tuple) -> str | None:
+        """Describe a holder that is not among the service's own processes."""
+        for listener in self.listeners():
+            ours = any(_holds(process, listener) for process in members())
+            # A server that closed its socket while we looked is no stranger.
+            if not ours and listener in self.listeners():
+                return _describe(listener)
+        return None
+
+    def require_free(self) -> None:
+        if holder := self.foreign():
+            raise AgentError(
+                f"port {self.number} is held by {holder}, which is not this service. Stop it "
+                "yourself, or run `sparkctl doctor` for the vllm_service that describes it."
+            )
+
+    def _leads_to(self, address: str) -> bool:
+        if address in (*_ANY_ADDRESS, self._host):
+            return True
+        try:
+            return any(found[4][0] == address for found in socket.getaddrinfo(self._host, None))
+        except OSError:
+            return False
+
+
+def listeners(port: int | None = None) -> list[Listener]:
+    """The listening TCP sockets on one port, or on all."""
+    rows = (line.split() for table in ("tcp", "tcp6") for line in _listening_rows(table))
+    found = (_parse(row) for row in rows)
+    return [each for each in found if port in (None, each.port)]
+
+
+def _listening_rows(table: str) -> list[str]:
+    try:
+        with open(f"/proc/net/{table}") as rows:
+            return [row for row in rows if f" {_LISTEN} " in row]
+    except FileNotFoundError:
+        return []
+
+
+def _parse(row: list[str]) -> Listener:
+    digits, _, port = row[1].partition(":")
+    words = [int(digits[at : at + 8], 16) for at in range(0, len(digits), 8)]
+    family = socket.AF_INET if len(words) == 1 else socket.AF_INET6
+    address = socket.inet_ntop(family, struct.pack(f"={len(words)}I", *words))
+    return Listener(address.removeprefix("::ffff:"), int(port, 16), int(row[7]), int(row[9]))
+
+
+def _holds(process: Process, listener: Listener) -> bool:
+    files = process.open_files()
+    # Another user's files are hidden from us, and then the socket's owner is all there is.
+    return process.uid() == listener.uid if files is None else listener.file in files
+
+
+def _describe(listener: Listener) -> str:
+    """By name and never by command line, which may hold a key."""
+    user = procfs.user_name(listener.uid)
+    for process in procfs.processes():
+        if listener.file in (process.open_files() or ()):
+            return f"{process.name} (pid {process.pid}, user {user})"
+    return f"a process of user {user}"

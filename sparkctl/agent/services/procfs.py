@@ -1,0 +1,112 @@
+"""What Linux says about processes. Any of them may end while it is being asked about."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Process:
+    """Equal to another only if it is the same process, and not one that reuses its pid."""
+
+    pid: int
+    start_ticks: int
+    name: str = field(default="", compare=False)
+    parent: int = field(default=0, compare=False)
+    session: int = field(default=0, compare=False)
+
+    def is_alive(self) -> bool:
+        return find(self.pid) == self
+
+    def send(self, signal: int) -> None:
+        if self.is_alive():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(self.pid, signal)
+
+    def started_at(self) -> float:
+        """Rounded up, so that it never comes before a file change that the process saw."""
+        booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+        return booted + (self.start_ticks + 1) / os.sysconf("SC_CLK_TCK")
+
+    def argv(self) -> list[str]:
+        return self._read("cmdline").rstrip("\0").split("\0")
+
+    def environment(self) -> dict[str, str]:
+        pairs = (entry.partition("=") for entry in self._read("environ").split("\0"))
+        return {name: value for name, equals, value in pairs if equals}
+
+    def cgroups(self) -> list[str]:
+        return [line.split(":", 2)[-1] for line in self._read("cgroup").splitlines()]
+
+    def uid(self) -> int | None:
+        for line in self._read("status").splitlines():
+            if line.startswith("Uid:"):
+                return int(line.split()[2])
+        return None
+
+    def link(self, name: str) -> str:
+        """Where `cwd`, `exe` or `fd/N` leads; empty if we may not look."""
+        try:
+            return os.readlink(f"/proc/{self.pid}/{name}")
+        except OSError:
+            return ""
+
+    def open_files(self) -> set[str] | None:
+        """None if we may not look."""
+        try:
+            return {self.link(f"fd/{fd}") for fd in os.listdir(f"/proc/{self.pid}/fd")}
+        except PermissionError:
+            return None
+        except OSError:
+            return set()
+
+    def _read(self, name: str) -> str:
+        try:
+            return Path(f"/proc/{self.pid}/{name}").read_bytes().decode(errors="replace")
+        except OSError:
+            return ""
+
+
+def find(pid: int) -> Process | None:
+    """None for a zombie too, once its last thread has given back its memory and its sockets."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            head, _, tail = file.read(4096).rpartition(b")")
+    except OSError:
+        return None
+    fields = tail.split()
+    if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
+        return None
+    name = head.partition(b"(")[2].decode(errors="replace")
+    return Process(pid, int(fields[19]), name, parent=int(fields[1]), session=int(fields[3]))
+
+
+def processes() -> list[Process]:
+    found = (find(int(name)) for name in os.listdir("/proc") if name.isdigit())
+    return [process for process in found if process]
+
+
+def with_descendants(roots: Iterable[Process], among: Iterable[Process]) -> set[Process]:
+    family, others = set(roots), set(among)
+    while True:
+        pids = {process.pid for process in family}
+        children = {process for process in others - family if process.parent in pids}
+        if not children:
+            return family
+        family |= children
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def user_name(uid: int) -> str:
+    import pwd
+
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
