@@ -36,7 +36,47 @@ class SystemdSettings(RestartSettings):
     """Where the unit writes its output, if not to the journal."""
 
 
-ServiceSettings = ProcessSettings | SystemdSettings
+@dataclass(frozen=True, kw_only=True)
+class ContainerSettings(RestartSettings):
+    kind: Literal["container"]
+    name: str
+    command: str | None = None
+    """A line of shell that runs the server by `docker exec`, if the container itself doesn't."""
+    container_log: str | None = None
+    """A file in the container where the server logs, if not to `docker logs`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandSettings(RestartSettings):
+    kind: Literal["command"]
+    start: str | None = None
+    """A line of shell, which may return or stay. A worker that its head starts has none."""
+    stop: str | None = None
+    """Without it, sparkctl stops `container` and what `start` left running."""
+    status: str | None = None
+    """Exits 0 while the server runs or loads. Not needed with `container`."""
+    cwd: str | None = None
+    env: dict[str, str] = field(default_factory=dict, repr=False)
+    """Added to the environment of these commands."""
+    container: str | None = None
+    """The name of the container that serves; `*` stands for any text."""
+    log_file: str | None = None
+    """A file on the host where the server logs, if not to `docker logs` or `start`'s output."""
+    container_log: str | None = None
+    """The same, for a file in the container."""
+    log_command: str | None = None
+    """The same, for a command that prints the whole log and returns."""
+    image: str | None = None
+    """The image of a throwaway container. Releases then reach it through `mod_dir`."""
+    mod_dir: str | None = None
+    """The folder that the launcher applies. By default, `mod` in sparkctl_state_dir."""
+    on_mismatch: Literal["fail", "stock"] = "fail"
+    """What a start does when the container's files are not those planned against."""
+    shared_files: tuple[str, ...] = ()
+    """Files of the release that the launcher's later mods edit too."""
+
+
+ServiceSettings = ProcessSettings | SystemdSettings | ContainerSettings | CommandSettings
 
 
 @dataclass(frozen=True, kw_only=True)
