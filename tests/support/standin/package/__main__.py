@@ -1,0 +1,53 @@
+import argparse
+import os
+import signal
+
+from . import __version__, envs
+from .entrypoints.api_server import bind, serve
+from .logger import log, log_exception
+from .v1.engine.client import EngineClient
+
+
+def parse_flags():
+    parser = argparse.ArgumentParser(prog="vllm")
+    parser.add_argument("command", choices=["serve"])
+    parser.add_argument("model", nargs="?", default="standin")
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--api-key", default=os.environ.get("VLLM_API_KEY"))
+    parser.add_argument("--headless", action="store_true")
+    parser.add_argument("--block-size", type=int, default=16)
+    parser.add_argument("--max-model-len", type=int, default=32768)
+    parser.add_argument("--runner", choices=["generate", "pooling"], default="generate")
+    parser.add_argument("--load-format", default="auto")
+    parser.add_argument("--speculative-config")
+    parser.add_argument("--disable-log-stats", action="store_true")
+    parser.add_argument("--enable-prompt-tokens-details", action="store_true")
+    parser.add_argument(
+        "--enable-prefix-caching", action=argparse.BooleanOptionalAction, default=True
+    )
+    return parser.parse_args()
+
+
+def main():
+    flags = parse_flags()
+    if envs.IGNORE_SIGTERM:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    log(f"vLLM API server version {__version__}")
+    log(f"non-default args: {vars(flags)}")
+    log("A healthy start may log an error.", "ERROR")
+    try:
+        listener = None if flags.headless else bind(flags)
+        engine = EngineClient(flags, listener)
+    except (RuntimeError, OSError):
+        log_exception("The server failed to start.")
+        raise SystemExit(1) from None
+    if listener:
+        serve(listener, flags, engine)
+    log("Application startup complete.")
+    # As in vLLM, the parent of a dead engine exits with 0.
+    engine.wait()
+    log("Engine core proc EngineCore died unexpectedly, shutting down client.", "ERROR")
+
+
+main()
