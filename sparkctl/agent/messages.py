@@ -20,6 +20,8 @@ class Move:
     path: str
     old: str | None
     new: str | None
+    mode: int | None = None
+    """Of a file that a release deletes, so that it comes back as it was."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,15 @@
 """What every place that holds a site-packages folder does."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..messages import Move
+from .. import wire
+from ..errors import AgentError
+from ..hashing import digest_or_none
+from ..messages import Install, Move
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,10 @@ class Site(ABC):
 
     @abstractmethod
     def ask(self, request: Mapping[str, Any]) -> Any:
-        """Have the serving interpreter answer a request, by running `inspector.py`."""
+        """Have the serving interpreter answer a request, by running `inspector.py`.
+
+        Returns what `parse_answer` makes of its output.
+        """
 
     @abstractmethod
     def read(self, paths: Sequence[str]) -> dict[str, bytes | None]:
@@ -58,3 +65,29 @@ class Site(ABC):
     def served_hashes(self, paths: Sequence[str]) -> dict[str, str | None] | None:
         """The running server's own files, where they can differ from what `read` gives."""
         return None
+
+    def hashes(self, paths: Sequence[str]) -> dict[str, str | None]:
+        return {path: digest_or_none(data) for path, data in self.read(paths).items()}
+
+    def install(self) -> Install:
+        install: Install = wire.decode(Install, self.ask({"op": "install"}))
+        return install
+
+    def changed_at(self, paths: Sequence[str]) -> float | None:
+        """When the newest of the files was written, where that can be known."""
+        return None
+
+    def modes(self, paths: Sequence[str]) -> dict[str, int]:
+        """The permission bits of those that exist, where a deletion would lose them."""
+        return {}
+
+
+def parse_answer(output: str) -> Any:
+    """Read the inspector's last line: `sitecustomize` and the like may print before it."""
+    try:
+        answer = json.loads(output.strip().rpartition("\n")[2])
+        if "error" in answer:
+            raise AgentError(answer["error"])
+        return answer["result"]
+    except (ValueError, LookupError, TypeError):
+        raise AgentError(f"the serving interpreter gave no answer: {output[-400:]!r}") from None

@@ -1,0 +1,154 @@
+"""Answers questions about an install without importing any of its packages.
+
+The serving interpreter runs this file on its own, with `python -c`: one JSON request on stdin,
+and one JSON answer as the last line of stdout. So it imports nothing from the agent.
+"""
+
+from __future__ import annotations
+
+import binascii
+import json
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+
+TYPE_CHECKING = False  # importing typing would double this script's run time
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+    from typing import Any
+
+
+def source() -> str:
+    assert __spec__ is not None
+    return __spec__.loader.get_source(__name__)  # type: ignore[union-attr, no-any-return]
+
+
+def answer(request: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"op": NAME, ...arguments}` gives `{"result": ...}` or `{"error": TEXT}`."""
+    arguments = dict(request)
+    operation = _OPERATIONS[arguments.pop("op")]
+    try:
+        return {"result": operation(**arguments)}
+    except (LookupError, OSError) as error:
+        return {"error": str(error)}
+
+
+def locate() -> dict[str, Any]:
+    spec = _find_spec("vllm")
+    if spec is None or not spec.submodule_search_locations:
+        raise LookupError(f"{sys.executable} has no vLLM; set vllm_python to the one that serves")
+    root = os.path.realpath(os.path.dirname(next(iter(spec.submodule_search_locations))))
+    if not _dist_info(root) and any(_dist_info(entry) for entry in sys.path):
+        raise LookupError(
+            f"vLLM is an editable install of {root}, and sparkctl does not change source "
+            "checkouts; install it as a wheel, or apply `sparkctl patchset export` there with git"
+        )
+    return {"root": root, "python_version": list(sys.version_info[:2])}
+
+
+def install(root: str = "", python_version: Sequence[int] = ()) -> dict[str, Any]:
+    import hashlib
+
+    if not root:
+        return install(**locate())
+    dist_info = _dist_info(root)
+    version = dist_info[len("vllm-") : -len(".dist-info")] if dist_info else None
+    # The rest of RECORD (scripts, bytecode, the order) differs from one installer to another.
+    sources = sorted(
+        line
+        for line in _record_lines(root, dist_info)
+        if line.startswith("vllm/") and ".py,sha256=" in line
+    )
+    digest = hashlib.sha256("\n".join(sources).encode()).hexdigest()
+    return {
+        "root": root,
+        "python_version": python_version,
+        "vllm_version": version,
+        "identity": f"{version}:{digest[:16]}",
+    }
+
+
+def recorded(paths: Sequence[str], root: str = "") -> dict[str, str | None]:
+    """Each file's hash by the RECORD that lists it."""
+    root = root or locate()["root"]
+    wanted, hashes = set(paths), dict.fromkeys(paths)
+    only_vllm = all(path.startswith("vllm/") for path in paths)
+    for dist_info in [_dist_info(root)] if only_vllm else _dist_infos(root):
+        for line in _record_lines(root, dist_info):
+            path, _, rest = line.rpartition(",sha256=")
+            if (path := path.strip('"')) in wanted:
+                digest = rest.partition(",")[0].replace("-", "+").replace("_", "/")
+                hashes[path] = binascii.a2b_base64(digest + "==").hex()
+    return hashes
+
+
+def sources(package: str) -> list[str]:
+    """The Python files of a package, and its dist-info's two main files."""
+    root = locate()["root"]
+    found = [
+        os.path.relpath(os.path.join(folder, name), root)
+        for folder, _, names in os.walk(os.path.join(root, package))
+        for name in names
+        if name.endswith(".py")
+    ]
+    about = [name for name in _dist_infos(root) if name.startswith(f"{package}-")]
+    return sorted(found) + [f"{name}/{file}" for name in about for file in ("METADATA", "RECORD")]
+
+
+def modules(names: Sequence[str]) -> dict[str, bool | None]:
+    return {name: _can_import(name) for name in names}
+
+
+def syntax(files: Mapping[str, str]) -> dict[str, tuple[int, str]]:
+    """The line and message for each source, in base64, that does not compile."""
+    problems = {}
+    for path, encoded in files.items():
+        try:
+            compile(binascii.a2b_base64(encoded), path, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError) as error:
+            problems[path] = (getattr(error, "lineno", 0) or 1, getattr(error, "msg", str(error)))
+    return problems
+
+
+def _can_import(name: str) -> bool | None:
+    top, *inner = name.split(".")
+    spec = _find_spec(top)
+    for part in inner:
+        if spec is None:
+            break
+        if not spec.submodule_search_locations:
+            return None  # a plain module can still plant submodules, as os does os.path
+        spec = PathFinder.find_spec(part, list(spec.submodule_search_locations))
+    return spec is not None
+
+
+def _find_spec(name: str) -> ModuleSpec | None:
+    return next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
+
+
+def _dist_infos(root: str) -> Iterator[str]:
+    names = os.listdir(root) if os.path.isdir(root) else []
+    return (name for name in sorted(names) if name.endswith(".dist-info"))
+
+
+def _dist_info(root: str) -> str | None:
+    return next((name for name in _dist_infos(root) if name.startswith("vllm-")), None)
+
+
+def _record_lines(root: str, dist_info: str | None) -> list[str]:
+    path = os.path.join(root, dist_info or "", "RECORD")
+    if not dist_info or not os.path.exists(path):
+        return []
+    with open(path, encoding="utf-8", errors="replace") as record:
+        return record.read().splitlines()
+
+
+_OPERATIONS: dict[str, Any] = {
+    operation.__name__: operation
+    for operation in (locate, install, recorded, sources, modules, syntax)
+}
+
+if __name__ == "__main__":
+    # A checkout named vllm in the working folder is not what the server imports.
+    sys.path[:] = [entry for entry in sys.path if entry]
+    print("\n" + json.dumps(answer(json.load(sys.stdin))))
