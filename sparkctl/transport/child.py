@@ -1,0 +1,103 @@
+"""Child processes that carry a connection. None of them has the controller's terminal.
+
+So Ctrl-C reaches only the controller, which still needs the connection to roll back, and no
+child can stop to prompt.
+"""
+
+import functools
+import os
+import signal
+import socket
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from sparkctl.transport.pipe import Unreachable
+
+READ_SIZE = 1 << 18
+EXIT_SECONDS = 2
+
+# A subshell waits on a pipe that closes when the controller dies, however it dies. The kernel's
+# own parent-death signal won't do: it fires when the thread that started the child ends.
+_TETHER = """
+(read -r _ <"/dev/fd/$1"; kill -KILL 0) >/dev/null 2>&1 &
+shift
+SPARKCTL_CHILD_PID=$$ exec "$@"
+"""
+
+
+@functools.cache
+def _lifeline() -> int:
+    """The read end of a pipe whose write end only this process holds."""
+    return os.pipe()[0]
+
+
+class Child:
+    """Its streams are sockets, since shutting one down wakes the threads that wait on it.
+
+    A tethered child is killed, with all that it started, by `close` or the controller's death.
+    Any other only sees its input end, as a program at the far end of SSH does.
+    """
+
+    def __init__(self, *, tethered: bool) -> None:
+        self._tethered = tethered
+        self._process: subprocess.Popen[bytes] | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def spawn(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+        inherited = [_lifeline()] if self._tethered else []
+        if self._tethered:
+            argv = ["/bin/sh", "-c", _TETHER, "sh", str(inherited[0]), *argv]
+        with self._lock:
+            if self._closed:
+                raise Unreachable("the connection was closed")
+            self.stream, far_stream = socket.socketpair()
+            self._errors, far_errors = socket.socketpair()
+            with far_stream, far_errors:
+                self._process = subprocess.Popen(
+                    argv,
+                    stdin=far_stream.fileno(),
+                    stdout=far_stream.fileno(),
+                    stderr=far_errors.fileno(),
+                    env=env,
+                    pass_fds=inherited,
+                    start_new_session=True,
+                )
+
+    def write(self, data: bytes) -> None:
+        self.stream.sendall(data)
+
+    def read(self) -> bytes:
+        return _receive(self.stream)
+
+    def read_errors(self) -> bytes:
+        return _receive(self._errors)
+
+    def exit_status(self) -> int | None:
+        assert self._process
+        with suppress(subprocess.TimeoutExpired):
+            return self._process.wait(EXIT_SECONDS)
+        return None
+
+    def close(self) -> None:
+        with self._lock:
+            was_closed, self._closed = self._closed, True
+        if was_closed or not self._process:
+            return
+        for end in (self.stream, self._errors):
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+            end.close()
+        if self._tethered:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        threading.Thread(target=self._process.wait, daemon=True).start()
+
+
+def _receive(end: socket.socket) -> bytes:
+    try:
+        return end.recv(READ_SIZE)
+    except OSError:
+        return b""

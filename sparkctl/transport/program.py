@@ -1,0 +1,111 @@
+"""A pipe over any link: waits for the program to start, answers sudo, and explains the end."""
+
+import threading
+from contextlib import suppress
+
+from sparkctl.text import printable
+from sparkctl.transport.command import Command
+from sparkctl.transport.link import Link
+from sparkctl.transport.pipe import Become, Unreachable
+
+TAIL_BYTES = 4096
+TAIL_LINES = 8
+LAST_WORDS_SECONDS = 2
+
+
+class Program:
+    def __init__(self, link: Link, command: Command) -> None:
+        self._link = link
+        self._command = command
+        self._unread = b""
+        self._tail = b""
+        self._started = False
+        self._answered = False
+        self._cause: Unreachable | None = None
+        self._sending = threading.Lock()
+        self._drainer = threading.Thread(target=self._drain_errors, daemon=True)
+
+    def start(self, seconds: float) -> None:
+        late = Unreachable(f"the login did not finish within {seconds:g} s")
+        deadline = threading.Timer(seconds, self._abort, [late])
+        deadline.daemon = True
+        deadline.start()
+        try:
+            self._log_in()
+        except BaseException:
+            self._link.close()
+            if self._cause:
+                raise self._cause from None
+            raise
+        finally:
+            deadline.cancel()
+
+    def send(self, data: bytes) -> None:
+        try:
+            with self._sending:
+                self._link.write(data)
+        except OSError:
+            raise self._failure() from None
+
+    def receive(self) -> bytes:
+        data, self._unread = self._unread or self._link.read(), b""
+        if not data:
+            raise self._failure()
+        return data
+
+    def close(self) -> None:
+        self._abort(Unreachable("the connection was closed"))
+
+    def _log_in(self) -> None:
+        self._link.start(self._command.line())
+        self._drainer.start()
+        if not self._skip_past(self._command.logged_in):
+            raise self._failure()
+        become = self._command.become
+        if become and not self._skip_past(self._command.elevated):
+            raise self._sudo_refusal(become)
+        self._started = True
+
+    def _skip_past(self, marker: bytes) -> bool:
+        while marker not in self._unread:
+            if not (data := self._link.read()):
+                return False
+            self._unread = self._unread[-len(marker) :] + data
+        self._unread = self._unread.partition(marker)[2]
+        return True
+
+    def _drain_errors(self) -> None:
+        prompt = self._command.prompt.encode()
+        while data := self._link.read_errors():
+            tail = self._tail + data
+            self._tail = tail.replace(prompt, b"")[-TAIL_BYTES:]
+            if prompt in tail and self._command.become and not self._started:
+                self._answer_sudo(self._command.become)
+
+    def _answer_sudo(self, become: Become) -> None:
+        """Only a prompt gets the password: if sudo needs none, the program would read it."""
+        if self._answered:
+            self._abort(Unreachable("sudo rejected the password", "Check ansible_become_password."))
+            return
+        self._answered = True
+        with suppress(OSError):
+            self._link.write(f"{become.password}\n".encode())
+
+    def _sudo_refusal(self, become: Become) -> Unreachable:
+        hint = "If it needs a password, set ansible_become_password, or allow NOPASSWD in sudoers."
+        return Unreachable(
+            f"could not become {become.user} through sudo: {self._errors() or 'it gave no reason'}",
+            hint if become.password is None else "",
+        )
+
+    def _abort(self, cause: Unreachable) -> None:
+        self._cause = self._cause or cause
+        self._link.close()
+
+    def _failure(self) -> Unreachable:
+        return self._cause or self._link.failure(self._errors())
+
+    def _errors(self) -> str:
+        self._drainer.join(LAST_WORDS_SECONDS)
+        lines = printable(self._tail.decode(errors="replace")).splitlines()
+        return "\n".join([line for line in lines if line.strip("@ \t")][-TAIL_LINES:])
