@@ -134,14 +134,21 @@ class Host:
 
     # Changing it
 
+    def provision(self) -> None:
+        """Leave what a launcher needs at each start, on a host that has nothing to change."""
+        self._store.create()
+        with self._store.lock():
+            if not self._store.load().pending:
+                self._site.discard()
+                self._install_gate()
+
     def stage(
         self, change: Change, sequence: int, contents: Sequence[bytes], keep: Sequence[str] = ()
     ) -> str:
         """Returns the folder with copies of the files in `keep`."""
         with self._step() as transaction:
             assert self._claim
-            if self._bundle and isinstance(self._site, DirectorySite):
-                gate.install(self._store, self._site, self._bundle)
+            self._install_gate()
             transaction.stage(change, sequence, self._claim.attempt, contents)
             self._post_guard(change)
             return transaction.keep_copies(change, keep)
@@ -190,6 +197,10 @@ class Host:
         if self._transaction.service is None:
             raise AgentError("the inventory gives this host no vllm_service")
         return self._transaction.service
+
+    def _install_gate(self) -> None:
+        if self._bundle and isinstance(self._site, DirectorySite):
+            gate.install(self._store, self._site, self._bundle)
 
     def _post_guard(self, change: Change) -> None:
         if self._bundle and self._claim:
