@@ -1,5 +1,6 @@
 """How a host serves, as its inventory says. None of this is stored in the host's state."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,6 +16,11 @@ class RestartSettings:
     drop_caches: bool = False
     """Drop the page cache before each start: on unified memory, vLLM may count it as used."""
 
+    def __post_init__(self) -> None:
+        for name in ("stop_timeout", "free_memory_gib", "memory_timeout"):
+            if not 0 <= (getattr(self, name) or 0) < float("inf"):
+                raise ValueError(f"{name} must be a number, 0 or more")
+
 
 @dataclass(frozen=True, kw_only=True)
 class ProcessSettings(RestartSettings):
@@ -25,6 +31,14 @@ class ProcessSettings(RestartSettings):
     env: dict[str, str] = field(default_factory=dict, repr=False)
     """Added to the server's environment, and never shown in a command line."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.command.strip() or "\0" in self.command:
+            raise ValueError("command must be a line of shell, such as `vllm serve MODEL`")
+        for name in self.env:
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise ValueError(f"env: {name!r} is not the name of a variable")
+
 
 @dataclass(frozen=True, kw_only=True)
 class SystemdSettings(RestartSettings):
@@ -32,8 +46,18 @@ class SystemdSettings(RestartSettings):
     unit: str
     scope: Literal["system", "user"] = "system"
     """`user` is a unit of `systemctl --user`."""
+    sudo: bool = False
+    """Run only systemctl and journalctl as root, by a sudo that needs no password."""
     log_file: str | None = None
     """Where the unit writes its output, if not to the journal."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # systemctl would take `vllm*` as a pattern, and stop all that match.
+        if not re.fullmatch(r"\w[\w:.@\\-]*", self.unit, re.ASCII):
+            raise ValueError(f"unit: {self.unit!r} is not the name of one systemd service")
+        if self.unit.endswith((".target", ".socket", ".timer", ".slice", ".scope", ".path")):
+            raise ValueError(f"unit: name the .service that runs vLLM, not {self.unit}")
 
 
 @dataclass(frozen=True, kw_only=True)

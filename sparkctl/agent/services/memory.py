@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import time
 from pathlib import Path
 
@@ -33,9 +32,7 @@ def make_room(settings: RestartSettings, folder: Path) -> None:
         # Only a GPU driver holds on to memory after its process has gone.
         _wait_for_return(folder / "memory-before-start", settings.memory_timeout)
     if settings.drop_caches:
-        # One more try is the most that a failure here could buy; `check_room` reports it.
-        os.sync()
-        run([*_as_root(), "/sbin/sysctl", "-q", "vm.drop_caches=3"], settings.memory_timeout + 30)
+        _run_as_root(f"sync; echo 3 >{DROP_CACHES}")
 
 
 def check_room(settings: RestartSettings) -> None:
@@ -43,10 +40,9 @@ def check_room(settings: RestartSettings) -> None:
     total = _meminfo("MemTotal") / GIB
     if (settings.free_memory_gib or 0) > total:
         raise AgentError(f"free_memory_gib is more than the host's {total:.1f} GiB of memory")
-    if settings.drop_caches and not _may_drop_caches():
+    if settings.drop_caches and not _run_as_root(f"test -w {DROP_CACHES}"):
         raise AgentError(
-            "drop_caches needs root. Set ansible_become, or let sudo run "
-            "`/sbin/sysctl -q vm.drop_caches=3` without a password."
+            "drop_caches needs root: set ansible_become, or allow sudo without a password"
         )
 
 
@@ -72,14 +68,9 @@ def _wait_for_return(record: Path, timeout: float) -> None:
         record.write_text(str(_meminfo("MemAvailable")))
 
 
-def _may_drop_caches() -> bool:
-    if not _as_root():
-        return os.access(DROP_CACHES, os.W_OK) and bool(shutil.which("/sbin/sysctl"))
-    return run(["sudo", "-n", "-l", "/sbin/sysctl", "-q", "vm.drop_caches=3"], 30).exit_code == 0
-
-
-def _as_root() -> list[str]:
-    return ["sudo", "-n"] if os.geteuid() else []
+def _run_as_root(command: str) -> bool:
+    sudo = ["sudo", "-n"] if os.geteuid() else []
+    return run([*sudo, "/bin/sh", "-c", command], 120).exit_code == 0
 
 
 def _meminfo(name: str) -> int:

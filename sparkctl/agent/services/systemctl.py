@@ -1,0 +1,102 @@
+"""Asks systemd about one unit, and gives it orders."""
+
+import os
+import time
+from dataclasses import dataclass
+
+from ..errors import AgentError
+from ..messages import CommandResult
+from ..settings import SystemdSettings
+from ..shell import run
+
+TIMEOUT = 60
+_PROPERTIES = (
+    "LoadState,ActiveState,SubState,Job,Result,InvocationID,NRestarts,ControlGroup,StandardOutput,"
+    "ExecMainCode,ExecMainStatus,ExecMainStartTimestampMonotonic,InactiveExitTimestampMonotonic,Id"
+)
+
+
+@dataclass(frozen=True)
+class UnitState:
+    name: str
+    """With its suffix, and with any alias resolved."""
+    load: str
+    active: str
+    sub: str
+    has_job: bool
+    result: str
+    invocation: str
+    restarts: int
+    cgroup: str
+    output: str
+    """The kind of `StandardOutput=`, without its path."""
+    exit_code: int | None
+    signal: int | None
+    started_at: float | None
+
+    @property
+    def awaits_restart(self) -> bool:
+        return "auto-restart" in self.sub
+
+    @property
+    def is_down(self) -> bool:
+        return (
+            self.active in ("inactive", "failed") and not self.has_job and not self.awaits_restart
+        )
+
+
+class Systemctl:
+    def __init__(self, settings: SystemdSettings) -> None:
+        self.unit = settings.unit
+        self.is_user = settings.scope == "user"
+        self.as_root = ["sudo", "-n"] if settings.sudo and os.geteuid() else []
+
+    def show(self) -> UnitState:
+        shown = self._checked("show", self._run([], "show", f"--property={_PROPERTIES}"))
+        return _parse(dict(line.partition("=")[::2] for line in shown.splitlines()))
+
+    def order(self, verb: str, *options: str) -> None:
+        self._checked(verb, self.attempt(verb, *options))
+
+    def attempt(self, verb: str, *options: str, timeout: float = TIMEOUT) -> CommandResult:
+        return self._run([] if self.is_user else self.as_root, verb, *options, timeout=timeout)
+
+    def _run(self, prefix: list[str], *words: str, timeout: float = TIMEOUT) -> CommandResult:
+        argv = [*prefix, "systemctl", "--no-ask-password", *words]
+        if not self.is_user:
+            return run([*argv, "--", self.unit], timeout)
+        # sudo leaves these out, or leaves another user's in.
+        runtime = f"/run/user/{os.geteuid()}"
+        env = {"XDG_RUNTIME_DIR": runtime, "DBUS_SESSION_BUS_ADDRESS": f"unix:path={runtime}/bus"}
+        return run([*argv, "--user", "--", self.unit], timeout, env)
+
+    def _checked(self, verb: str, result: CommandResult) -> str:
+        if result.exit_code == 0:
+            return result.output
+        cause = "no answer in time" if result.exit_code is None else result.output.strip()
+        scope = " --user" if self.is_user else ""
+        raise AgentError(f"`systemctl{scope} {verb} {self.unit}` failed: {cause}")
+
+
+def _parse(values: dict[str, str]) -> UnitState:
+    def number(name: str) -> int:
+        return int(values.get(name) or 0)
+
+    # The main process's time is the last start's until `ExecStartPre` has run.
+    began = max(number("ExecMainStartTimestampMonotonic"), number("InactiveExitTimestampMonotonic"))
+    ending, status = number("ExecMainCode"), number("ExecMainStatus")
+    return UnitState(
+        name=values["Id"],
+        load=values["LoadState"],
+        active=values["ActiveState"],
+        sub=values["SubState"],
+        has_job=bool(number("Job")),
+        result=values.get("Result", ""),
+        invocation=values.get("InvocationID", ""),
+        restarts=number("NRestarts"),
+        cgroup=values.get("ControlGroup", ""),
+        output=values.get("StandardOutput", ""),
+        exit_code=status if ending == os.CLD_EXITED else None,
+        signal=status if ending in (os.CLD_KILLED, os.CLD_DUMPED) else None,
+        started_at=time.time() - time.monotonic() + began / 1e6 if began else None,
+    )
