@@ -124,6 +124,8 @@ class Host:
     def renew(self) -> None:
         if self._claim:
             self._leases.renew(self._claim)
+            if self._store.phase() in ("swapped", "prepared"):
+                self._site.renew(self._leases.check(self._claim))
 
     def disconnect(self) -> None:
         """Wait for a step under way, and free the host unless a change is pending."""
@@ -160,6 +162,7 @@ class Host:
     def swap(self, change: str) -> None:
         with self._step() as transaction:
             transaction.swap(change)
+            self._site.renew(self._leases.check(self._claim))
 
     def start(self) -> None:
         with self._step() as transaction:

@@ -111,3 +111,5 @@ class Setup:
     service: ServiceSettings | None = None
     listens: bool = True
     """False on the headless ranks of a multi-node server, which have no HTTP port."""
+    clustered: bool = False
+    """True on every rank of a multi-node server."""

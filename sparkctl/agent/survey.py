@@ -27,6 +27,7 @@ class Survey:
     """The running server's own copies, where it has any."""
     changed_at: float | None
     clock: float
+    served_hint: str = ""
 
 
 def take_survey(transaction: Transaction) -> Survey:
@@ -51,4 +52,5 @@ def take_survey(transaction: Transaction) -> Survey:
         served=site.served_hashes(paths) if status.running and paths else None,
         changed_at=site.changed_at(paths),
         clock=time.time(),
+        served_hint=site.served_hint,
     )

@@ -84,6 +84,7 @@ class Transaction:
         record = Record(
             pending.change, time.time(), start_id, self._put(evidence) or pending.evidence
         )
+        self.site.commit(_swap(pending.change, state))
         self.store.save(state.with_commit(record))
         self._tidy()
 
@@ -100,6 +101,7 @@ class Transaction:
         if not state.pending:
             return []
         if self._upgraded(state.pending.change):
+            self.site.discard()
             return ["vLLM was upgraded during the change, so no file was restored"]
         left = self.site.restore(_swap(state.pending.change, state), self.store.blob)
         return [f"{path} was changed by someone else, and was left as it is" for path in left]

@@ -9,6 +9,7 @@ from typing import Any
 from .. import wire
 from ..errors import AgentError
 from ..hashing import digest_or_none
+from ..lease import Lease
 from ..messages import Install, Move
 
 
@@ -29,6 +30,9 @@ class Swap:
 
 class Site(ABC):
     """Paths are relative to site-packages. Every method can be repeated after a kill."""
+
+    served_hint = ""
+    """What to look into when `served_hashes` are not the release's."""
 
     @property
     @abstractmethod
@@ -61,6 +65,12 @@ class Site(ABC):
     @abstractmethod
     def discard(self) -> None:
         """Remove what was staged. No change is pending."""
+
+    def renew(self, lease: Lease) -> None:  # noqa: B027 - most gates read the lease themselves
+        """Tell the site's own boot gate how long the pending release may start."""
+
+    def commit(self, swap: Swap) -> None:  # noqa: B027 - most sites have only the files
+        """Make the new files last, just before the state says so. `restore` can still follow."""
 
     def served_hashes(self, paths: Sequence[str]) -> dict[str, str | None] | None:
         """The running server's own files, where they can differ from what `read` gives."""
