@@ -1,0 +1,108 @@
+"""One way of running the stand-in server in the guest, and the project that manages it."""
+
+import json
+import shlex
+import subprocess
+import sys
+import time
+
+import yaml
+
+from tests.support import standin
+
+# Emulation makes timings meaningless, and these checks have their own tests.
+QUICK_CHECKS = {"performance": False, "output": False, "prefix_cache": False}
+_ASK = "import sys, urllib.request as web; print(web.urlopen(sys.argv[1]).read().decode())"
+
+
+class Deployment:
+    """A subclass installs a server as a user would have, before they came to sparkctl."""
+
+    user = "spark"
+    starts_at_boot = True
+
+    def __init__(self, guest, project, port):
+        self.guest = guest
+        self.project = project
+        self.port = port
+        self.name = f"vllm-{port}"
+        self.folder = f"/srv/{self.name}"
+        """In the guest. It is `user`'s, has the stand-in in `site/`, and is removed at the end."""
+        self.variables = {}
+
+    def install(self):
+        """Leave the stock server starting or serving, and return the host's variables."""
+        raise NotImplementedError
+
+    def remove(self):
+        raise NotImplementedError
+
+    def set_up(self):
+        self.guest.run(f"install -d -o {self.user} {self.folder}")
+        site = standin.build_site_packages(self.project / "site")
+        self.guest.upload(site, f"{self.folder}/site", user=self.user)
+        self.configure(
+            **self.guest.variables(self.user),
+            vllm_url=f"http://127.0.0.1:{self.port}",
+            sparkctl_state_dir=f"{self.folder}/state",
+        )
+        self.configure(**self.install())
+
+    def tear_down(self):
+        self.remove()
+        self.guest.run(f"rm -rf {self.folder}")
+
+    def make_venv(self):
+        """Move the stand-in into a virtual environment, and return its interpreter."""
+        self.guest.run(
+            f"cd {self.folder} && python3 -m venv --without-pip venv && "
+            "mv site/* venv/lib/python3.*/site-packages/",
+            user=self.user,
+        )
+        return f"{self.folder}/venv/bin/python"
+
+    def configure(self, **variables):
+        self.variables |= variables
+        self._write("inventory/hosts.yml", {"lab": {"hosts": {"box": self.variables}}})
+
+    def want(self, *patchsets, **play):
+        """Write the playbook."""
+        for patchset in patchsets:
+            standin.write_patchset(self.project, patchset)
+        names = [patchset["name"] for patchset in patchsets]
+        play = {"hosts": "lab", "patchsets": names, "checks": QUICK_CHECKS, **play}
+        self._write("playbooks/site.yml", [play])
+
+    def sparkctl(self, *arguments, expect=0):
+        """Run the real command, and return all that it printed."""
+        ended = subprocess.run(
+            [sys.executable, "-m", "sparkctl", *arguments],
+            cwd=self.project,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        assert ended.returncode == expect, ended.stdout + ended.stderr
+        return ended.stdout if "--json" in arguments else ended.stdout + ended.stderr
+
+    def loaded(self):
+        """As `standin.loaded`, from inside the guest."""
+        ask = ["python3", "-ISc", _ASK, f"http://127.0.0.1:{self.port}/standin"]
+        answer = self.guest.run(shlex.join(ask), check=False).stdout
+        return json.loads(answer) if answer else None
+
+    def served(self, timeout=240):
+        """The same, once the server answers."""
+        deadline = time.monotonic() + timeout
+        while not (loaded := self.loaded()):
+            assert time.monotonic() < deadline, f"nothing answers on port {self.port}"
+            time.sleep(2)
+        return loaded
+
+    def marks(self):
+        """The marks of the files that the server has loaded: one, unless its tree is mixed."""
+        return set(self.served()["marks"].values())
+
+    def _write(self, path, document):
+        (self.project / path).parent.mkdir(exist_ok=True)
+        (self.project / path).write_text(yaml.safe_dump(document))
