@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from sparkctl import __version__
+from sparkctl.cli.hosts import hosts
 from sparkctl.cli.output import print_json, say
 from sparkctl.errors import Exit, SparkctlError
 
@@ -32,6 +33,9 @@ def _top(
     ] = False,
 ) -> None:
     """Roll patches and kernels out to vLLM hosts, prove that they work, or roll back."""
+
+
+app.command()(hosts)
 
 
 def main() -> None:

@@ -1,0 +1,50 @@
+"""Runs the programs of ansible-core, for what only Ansible can read."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sparkctl.documents import Place
+from sparkctl.text import redact
+
+TIMEOUT = 300
+
+
+def run_tool(
+    argv: Sequence[str], project: Path, why: str, place: Place, env: Mapping[str, str] | None = None
+) -> str:
+    """The tool's output. `why` tells the user what at `place` needed it."""
+    program = shutil.which(argv[0]) or shutil.which(argv[0], path=os.path.dirname(sys.executable))
+    if program is None:
+        raise place.error(
+            f"{why} needs {argv[0]}, which is not installed",
+            "`pip install ansible-core` brings ansible-inventory and ansible-vault.",
+        )
+    try:
+        done = subprocess.run(
+            [program, *argv[1:]],
+            cwd=project,
+            env={**os.environ, "ANSIBLE_NOCOLOR": "1", **(env or {})},
+            stdin=subprocess.DEVNULL,
+            # Ansible asks for a vault password on the terminal, so leave it one only for a person.
+            start_new_session=not os.isatty(0),
+            capture_output=True,
+            timeout=TIMEOUT,
+        )
+    except subprocess.TimeoutExpired:
+        raise place.error(f"{argv[0]} did not finish in {TIMEOUT} s") from None
+    except OSError as error:
+        raise place.error(f"{argv[0]} can't be run: {error.strerror}") from error
+    if done.returncode:
+        raise place.error(f"{argv[0]} could not read {why}", _complaints(done.stderr))
+    return done.stdout.decode(errors="replace")
+
+
+def _complaints(stderr: bytes) -> str:
+    """Ansible's own messages, without the excerpts of files that it sets between them."""
+    lines = stderr.decode(errors="replace").splitlines()
+    messages = [line for line in lines if line.startswith(("[ERROR]", "ERROR!", "[WARNING]"))]
+    return redact("\n".join(messages[:8] or lines[-8:]))

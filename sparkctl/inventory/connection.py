@@ -1,0 +1,127 @@
+"""Ansible's connection variables, in all their spellings, as an `Endpoint`."""
+
+import os
+import re
+import shlex
+from typing import Annotated, Any, Literal
+
+import pydantic
+
+from sparkctl.documents import suggestion
+from sparkctl.inventory.scope import Scope
+from sparkctl.transport.pipe import Become, Endpoint
+
+PASSWORD = ("ansible_password", "ansible_ssh_pass", "ansible_ssh_password")
+BECOME_PASSWORD = (
+    "ansible_become_password",
+    "ansible_become_pass",
+    "ansible_sudo_password",
+    "ansible_sudo_pass",
+)
+
+_Connection = Literal["ssh", "paramiko", "local"]
+_CONNECTIONS: dict[str, _Connection | None] = {
+    "smart": None,
+    "ssh": "ssh",
+    "paramiko": "paramiko",
+    "paramiko_ssh": "paramiko",
+    "local": "local",
+}
+_PORT: Any = Annotated[int, pydantic.Field(ge=1, le=65535)]
+_SECONDS: Any = Annotated[float, pydantic.Field(gt=0, le=86_400)]
+_UNSUPPORTED = {
+    "ansible_private_key": "Put the key in a file, and set ansible_private_key_file.",
+    "ansible_ssh_private_key": "Put the key in a file, and set ansible_private_key_file.",
+    "ansible_private_key_passphrase": "Add the key to ssh-agent.",
+    "ansible_ssh_private_key_passphrase": "Add the key to ssh-agent.",
+    "ansible_ssh_pkcs11_provider": "Put -o PKCS11Provider=... in ansible_ssh_common_args.",
+    "ansible_paramiko_proxy_command": "Put -o ProxyCommand=... in ansible_ssh_common_args.",
+}
+
+
+def endpoint(scope: Scope) -> Endpoint:
+    connection = _connection(scope)
+    python = scope.text("ansible_python_interpreter") or "auto"
+    python = "python3" if re.fullmatch("auto(_legacy)?(_silent)?", python) else python
+    if connection == "local":  # it logs in to nothing, so a group's SSH settings don't concern it
+        return Endpoint(
+            address=scope.host.name, connection="local", python=python, become=_become(scope)
+        )
+    for name, hint in _UNSUPPORTED.items():
+        if scope.find(name):
+            raise scope.error(name, "is not supported", hint)
+    _insist(scope, "ssh", "ansible_ssh_executable")
+    plugins = ("", "ssh_", "paramiko_") if connection == "paramiko" else ("", "ssh_")
+
+    def spellings(option: str) -> list[str]:
+        return [f"ansible_{plugin}{option}" for plugin in plugins]
+
+    login, _, address = (scope.text(*spellings("host")) or scope.host.name).rpartition("@")
+    user = login or scope.text(*spellings("user"))
+    _check_word(scope, address, "address", spellings("host"))
+    if user:
+        _check_word(scope, user, "user name", spellings("user"))
+    key_file = scope.text(*spellings("private_key_file"))
+    return Endpoint(
+        address=address,
+        connection=connection,
+        port=scope.typed(_PORT, None, *spellings("port")),
+        user=user,
+        password=scope.text(*PASSWORD, *spellings("pass")[2:], *spellings("password")[2:]),
+        private_key_file=os.path.expanduser(key_file) if key_file else None,
+        ssh_args=_ssh_args(scope),
+        python=python,
+        become=_become(scope),
+        timeout=scope.typed(_SECONDS, Endpoint.timeout, *spellings("timeout")),
+    )
+
+
+def _connection(scope: Scope) -> _Connection | None:
+    name = _short(scope.text("ansible_connection") or "smart")
+    if name not in _CONNECTIONS:
+        hint = suggestion(name, _CONNECTIONS) or "Use ssh, paramiko or local."
+        raise scope.error("ansible_connection", f"is {name!r}, which is not supported", hint)
+    return _CONNECTIONS[name]
+
+
+def _check_word(scope: Scope, word: str, what: str, spellings: list[str]) -> None:
+    """ssh would take a leading dash for an option, and hands both words to a proxy's shell."""
+    if re.fullmatch(r"\w[\w.@%:+\\-]*|:[\w.:%]+", word):
+        return
+    name = scope.find(*spellings)
+    place = scope.place(name) if name else scope.host.place
+    raise place.error(f"{word!r} is not a valid {what} for {scope.host.name}")
+
+
+def _ssh_args(scope: Scope) -> tuple[str, ...]:
+    words: list[str] = []
+    for name in ("ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args"):
+        try:
+            words += shlex.split(scope.text(name) or "")
+        except ValueError as error:
+            raise scope.error(name, f"can't be split into words: {str(error).lower()}") from None
+    return tuple(words)
+
+
+def _become(scope: Scope) -> Become | None:
+    if scope.typed(bool, False, "ansible_su"):
+        raise scope.error("ansible_su", "is not supported", "Use sudo: set ansible_become.")
+    if not scope.typed(bool, False, "ansible_sudo", "ansible_become"):
+        return None
+    _insist(scope, "sudo", "ansible_become_method")
+    _insist(scope, "sudo", "ansible_become_exe", "ansible_sudo_exe")
+    flags = scope.find("ansible_become_flags", "ansible_sudo_flags")
+    if flags and not set((scope.text(flags) or "").split()) <= {"-H", "-S", "-n"}:
+        raise scope.error(flags, "is not supported", "Remove it for this host.")
+    user = scope.text("ansible_become_user", "ansible_sudo_user") or Become.user
+    return Become(user=user, password=scope.text(*BECOME_PASSWORD))
+
+
+def _insist(scope: Scope, only: str, *spellings: str) -> None:
+    name, value = scope.find(*spellings), _short(scope.text(*spellings) or only)
+    if name and value not in (only, f"/usr/bin/{only}"):
+        raise scope.error(name, f"is {value!r}, but only {only} is supported")
+
+
+def _short(plugin: str) -> str:
+    return re.sub(r"^ansible\.(builtin|legacy)\.", "", plugin)

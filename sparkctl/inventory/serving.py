@@ -1,0 +1,153 @@
+"""The `vllm_*` and `sparkctl_*` variables: how a host serves, and with which others."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal, get_args, get_type_hints
+from urllib.parse import urlsplit
+
+import pydantic
+
+from sparkctl.agent.settings import ServiceSettings, Setup
+from sparkctl.documents import Table, suggestion, validate
+from sparkctl.documents.spelling import one_slip_apart
+from sparkctl.inventory.host import Host
+from sparkctl.inventory.listing import is_secret_name
+from sparkctl.inventory.scope import Scope
+
+VARIABLES = (
+    "vllm_python",
+    "vllm_url",
+    "vllm_api_key",
+    "vllm_service",
+    "vllm_cluster",
+    "vllm_rank",
+    "vllm_start_order",
+    "sparkctl_state_dir",
+)
+
+StartOrder = Literal["workers_first", "head_first"]
+_RANK: Any = Annotated[int, pydantic.Field(ge=0)]
+_START_ORDER: Any = StartOrder
+
+
+def setup(scope: Scope) -> Setup:
+    return Setup(
+        vllm_python=scope.text("vllm_python") or Setup.vllm_python,
+        url=_url(scope),
+        state_dir=scope.text("sparkctl_state_dir") or Setup.state_dir,
+        service=_service(scope),
+        listens=rank(scope) == 0,
+        clustered=bool(scope.text("vllm_cluster")),
+    )
+
+
+def api_key(scope: Scope) -> str | None:
+    key = (scope.text("vllm_api_key") or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise scope.error("vllm_api_key", "holds a character that an HTTP header can't carry")
+    return key or None
+
+
+def service_secrets(setup: Setup) -> list[str]:
+    env = getattr(setup.service, "env", {})
+    return [value for name, value in env.items() if is_secret_name(name)]
+
+
+def rank(scope: Scope) -> int:
+    number: int = scope.typed(_RANK, 0, "vllm_rank")
+    if number and not scope.text("vllm_cluster"):
+        hint = "Give all the ranks of one server the same vllm_cluster."
+        raise scope.error("vllm_rank", "is set, but vllm_cluster is not", hint)
+    return number
+
+
+def start_order(scope: Scope) -> StartOrder:
+    order: StartOrder = scope.typed(_START_ORDER, "workers_first", "vllm_start_order")
+    return order
+
+
+def check_cluster(name: str, members: Sequence[Scope]) -> None:
+    first = members[0]
+    if sorted(map(rank, members)) != list(range(len(members))):
+        found = ", ".join(f"{each.host.name} is {rank(each)}" for each in members)
+        raise first.place("vllm_cluster").error(
+            f"the ranks of the cluster {name!r} should count from 0, each once: {found}",
+            "Set vllm_rank on each of its hosts.",
+        )
+    if len(set(map(start_order, members))) > 1:
+        raise first.place("vllm_cluster").error(
+            f"the hosts of the cluster {name!r} differ in vllm_start_order",
+            "Set it on their group.",
+        )
+
+
+def check_spelling(hosts: Iterable[Host]) -> None:
+    """Refuse a near miss of one of our variables, unless a template shows that it is meant."""
+    for host in hosts:
+        for name in host.vars:
+            meant = _meant(name)
+            if meant and not re.search(rf"\{{[{{%][^}}]*\b{re.escape(name)}\b", str(host.vars)):
+                hint = f"Did you mean {meant!r}? If it is a variable of your own, rename it."
+                raise host.vars.places[name].error(f"unknown variable {name!r}", hint)
+
+
+@functools.cache
+def _meant(name: object) -> str | None:
+    if name in VARIABLES:
+        return None
+    folded = re.sub("[-_]", "", str(name).lower())
+    rest = re.sub("^(vllm|sparkctl)", "", folded)
+    for real in VARIABLES:
+        prefix, _, suffix = real.partition("_")
+        suffix = suffix.replace("_", "")
+        # One slip in the prefix makes other people's names, such as llm_url and vlm_api_key.
+        if rest != folded and one_slip_apart(rest, suffix):
+            return real
+        if folded.endswith(suffix) and sorted(folded) == sorted(prefix + suffix):
+            return real
+    return None
+
+
+def _url(scope: Scope) -> str:
+    url = (scope.text("vllm_url") or Setup.url).strip()
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or re.search(r"[\s@?#]", url):
+        raise scope.error("vllm_url", "is not a server's URL", f"Write it like {Setup.url}.")
+    return url.rstrip("/").removesuffix("/v1")  # OpenAI clients are given the URL with /v1
+
+
+@functools.cache
+def _kinds() -> dict[str, Any]:
+    classes = get_args(ServiceSettings)
+    return {get_args(get_type_hints(each)["kind"])[0]: each for each in classes}
+
+
+def _service(scope: Scope) -> ServiceSettings | None:
+    name = scope.find("vllm_service")
+    value = scope.value(name) if name else None
+    if name is None or value is None:
+        return None
+    kinds = f"The kinds are {', '.join(_kinds())}."
+    if not isinstance(value, dict) or "kind" not in value:
+        raise scope.error(name, "should be a mapping with a 'kind'", kinds)
+    settings = Table()
+    for key, item in value.items():
+        settings.put(key, item, getattr(value, "places", {}).get(key, scope.place(name)))
+    kind = str(settings["kind"])
+    if kind not in _kinds():
+        hint = suggestion(kind, _kinds()) or kinds
+        raise settings.places["kind"].error(f"{name}: unknown kind {kind!r}", hint)
+    if isinstance(settings.get("env"), Table):
+        settings["env"] = settings["env"].as_written()
+    service: ServiceSettings = validate(settings, _kinds()[kind], scope.place(name), name)
+    for field in dataclasses.fields(service):
+        number = getattr(service, field.name)
+        if isinstance(number, int | float) and number < 0 and field.name in settings:
+            raise settings.places[field.name].error(f"{name}.{field.name}: can't be negative")
+    return service
