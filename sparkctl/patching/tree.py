@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from sparkctl.errors import Refused
+
 
 class Tree(Protocol):
     """A pristine site-packages folder. A call may cost a round trip, so each takes a batch."""
@@ -24,3 +26,7 @@ class Tree(Protocol):
 
     def check_syntax(self, files: Mapping[str, bytes]) -> Mapping[str, tuple[int, str]]:
         """The line and the message for each file that the install's Python can't compile."""
+
+
+class OutsideTree(Refused):
+    """A path is a link, or lies under one, that leads out of site-packages."""

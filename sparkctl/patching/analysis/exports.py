@@ -1,0 +1,46 @@
+"""Whether a module's source offers a name. In doubt, it does."""
+
+import ast
+import re
+from functools import lru_cache
+
+from sparkctl.patching.analysis.scopes import bound_names, top_level
+from sparkctl.patching.analysis.syntax import parse
+
+_BINDS_NAMES_AS_IT_RUNS = re.compile(
+    rb"\bimport \*|\b(?:globals|vars)\(\)|\bsys\.modules\[|\bexec\(|\b__path__\b|\bglobal_enum\b"
+)
+
+
+def may_export(module: str, source: bytes, name: str) -> bool:
+    word = re.escape(name).encode()
+    plainly_bound = rb"^(?:(?:def|class) %b\b|%b *=|[ \t]+global [\w, ]*\b%b\b)" % (
+        word,
+        word,
+        word,
+    )
+    if name.startswith("__") or re.search(plainly_bound, source, re.MULTILINE):
+        return True
+    parsed = _parse(source)
+    if parsed is None:
+        return True
+    names = bound_names(parsed)
+    if name in names:
+        return True
+    if "__getattr__" in names and module.partition(".")[0] == "vllm" and _serves_a_table(parsed):
+        return bool(re.search(rb"\b%b\b" % word, source))
+    return "__getattr__" in names or bool(_BINDS_NAMES_AS_IT_RUNS.search(source))
+
+
+@lru_cache(maxsize=8)
+def _parse(source: bytes) -> ast.Module | None:
+    return parse(source)
+
+
+def _serves_a_table(module: ast.Module) -> bool:
+    """vLLM's lazy modules spell out each name that they serve, unless they pass it on."""
+    for node in top_level(module):
+        if isinstance(node, ast.FunctionDef) and node.name == "__getattr__":
+            text = ast.unparse(node)
+            return "raise " in text and not re.search(r"getattr\([^()]*, name\b", text)
+    return False

@@ -1,0 +1,97 @@
+"""Tells which imports would fail on the patched install."""
+
+import difflib
+import importlib
+from collections.abc import Collection
+
+from sparkctl.patching.analysis.exports import may_export
+from sparkctl.patching.analysis.imports import Import
+from sparkctl.patching.analysis.scopes import bound_names
+from sparkctl.patching.analysis.syntax import OWN_PYTHON, parse
+from sparkctl.patching.changes import Files
+from sparkctl.patching.tree import OutsideTree, Tree
+
+# The same on every platform, and harmless to import, so the controller's copy can answer.
+_PORTABLE_STDLIB = {"abc", "contextlib", "dataclasses", "enum", "functools", "itertools", "typing"}
+
+
+class Resolver:
+    """Asks the tree at most twice for a batch, and never twice for the same thing."""
+
+    def __init__(self, tree: Tree, pristine: Files) -> None:
+        self._tree = tree
+        self._pristine = dict(pristine)
+        self._installed: dict[str, bool | None] = {}
+
+    def failures(self, imports: Collection[Import], changed: Files) -> dict[Import, str]:
+        self._read({path for i in imports if i.name for path in _sources(i.module)})
+        unsettled = [found for found in imports if not self._is_settled(found, changed)]
+        self._locate({name for found in unsettled for name in _modules(found)})
+        causes = {found: self._cause(found, changed) for found in unsettled}
+        return {found: cause for found, cause in causes.items() if cause}
+
+    def _read(self, paths: set[str]) -> None:
+        if wanted := sorted(paths - self._pristine.keys()):
+            try:
+                self._pristine.update(self._tree.read(wanted))
+            except OutsideTree:
+                self._pristine.update(dict.fromkeys(wanted))
+
+    def _locate(self, modules: set[str]) -> None:
+        if wanted := sorted(m for m in modules - self._installed.keys() if not m.startswith(".")):
+            self._installed.update(self._tree.find_modules(wanted))
+
+    def _source(self, module: str, changed: Files) -> bytes | None:
+        contents = (changed.get(path, self._pristine.get(path)) for path in _sources(module))
+        return next((content for content in contents if content is not None), None)
+
+    def _is_settled(self, found: Import, changed: Files) -> bool:
+        source = self._source(found.module, changed)
+        if source is None:
+            return False
+        return found.name is None or may_export(found.module, source, found.name)
+
+    def _exists(self, module: str, changed: Files) -> bool | None:
+        stem = module.replace(".", "/")
+        for path, content in changed.items():
+            is_extension = path.startswith(f"{stem}.") and path.endswith(".so")
+            provides = path == f"{stem}.py" or path.startswith(f"{stem}/") or is_extension
+            if provides and content is not None:
+                return True
+        return False if f"{stem}.py" in changed else self._installed.get(module)
+
+    def _cause(self, found: Import, changed: Files) -> str:
+        module, name = found.module, found.name
+        if module.startswith("."):
+            return f"the relative import {module} reaches above its package"
+        source = self._source(module, changed)
+        if source is None and self._exists(module, changed) is False:
+            return f"this install has no module {module}"
+        if name is None:
+            return ""
+        if module in _PORTABLE_STDLIB and self._tree.python_version == OWN_PYTHON:
+            is_there = hasattr(importlib.import_module(module), name)
+            return "" if is_there else f"the install's Python has no {module}.{name}"
+        if source is None:
+            return ""
+        is_package = changed.get(_sources(module)[0], self._pristine.get(_sources(module)[0]))
+        if is_package is not None and self._exists(f"{module}.{name}", changed) is not False:
+            return ""
+        return f"this install's {module} has no name {name!r}{_suggestion(source, name)}"
+
+
+def _sources(module: str) -> tuple[str, ...]:
+    if module.startswith("."):
+        return ()
+    stem = module.replace(".", "/")
+    return f"{stem}/__init__.py", f"{stem}.py"
+
+
+def _modules(found: Import) -> list[str]:
+    return [found.module, f"{found.module}.{found.name}"] if found.name else [found.module]
+
+
+def _suggestion(source: bytes, name: str) -> str:
+    parsed = parse(source)
+    close = difflib.get_close_matches(name, sorted(bound_names(parsed)), 1, 0.8) if parsed else []
+    return f"; the nearest is {close[0]!r}" if close else ""

@@ -1,0 +1,124 @@
+"""A release as a pure function of pristine bytes."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+
+from sparkctl.patching import environment
+from sparkctl.patching.analysis.review import Analyst
+from sparkctl.patching.changes import Files, sha256
+from sparkctl.patching.model import PatchSet
+from sparkctl.patching.stack import Outcome, Stack, paths_needed
+from sparkctl.patching.tree import Tree
+
+STOCK = "stock"
+
+
+@dataclass(frozen=True)
+class Composition:
+    outcomes: tuple[Outcome, ...]
+    """One for each patch set, in order; and last, one named `env` if that can't be delivered."""
+    files: Mapping[str, bytes | None]
+    """The target bytes of each file that differs from pristine. None deletes it."""
+    pristine: Mapping[str, bytes | None]
+    """The same files as they were. None for one that is added."""
+    off_record: tuple[str, ...]
+    """The files named by the patch sets that are not as their wheel shipped them."""
+    id: str
+
+    @property
+    def refused(self) -> bool:
+        return any(outcome.state == "conflict" for outcome in self.outcomes)
+
+
+def compose(
+    patchsets: Sequence[PatchSet],
+    tree: Tree,
+    *,
+    env: Mapping[str, str] = MappingProxyType({}),
+    own_compile_cache: bool | None = None,
+) -> Composition:
+    """Resolve patch sets and `env` against one install. A conflict is an outcome, not an error."""
+    own_cache = bool(env) if own_compile_cache is None else own_compile_cache
+    needs_env_module = bool(env) or own_cache
+    paths = set(environment.PATHS if needs_env_module else ()).union(
+        *(paths_needed(each) for each in patchsets if each.is_meant_for(tree.vllm_version))
+    )
+    pristine = dict(tree.read(sorted(paths))) if paths else {}
+    stack, outcomes = _settle(patchsets, tree, pristine)
+    target = dict(stack.files)
+    if needs_env_module:
+        try:
+            _deliver_env(target, pristine, env, own_cache)
+        except environment.Undeliverable as error:
+            outcomes.append(Outcome("env", "", "conflict", f"env: {error}"))
+    files = _differing(target, pristine)
+    return Composition(
+        outcomes=tuple(outcomes),
+        files=files,
+        pristine={path: pristine[path] for path in files},
+        off_record=_off_record(tree, pristine),
+        id=_release_id(files),
+    )
+
+
+def _settle(
+    patchsets: Sequence[PatchSet], tree: Tree, pristine: Files
+) -> tuple[Stack, list[Outcome]]:
+    """Stack and analyse; then again without the faulty, whose faults can hide those of others."""
+    analyst = Analyst(tree, pristine)
+    left_out = {
+        position: _not_applicable(patchset, tree)
+        for position, patchset in enumerate(patchsets)
+        if not patchset.is_meant_for(tree.vllm_version)
+    }
+    while True:
+        stack = Stack(pristine)
+        outcomes = [
+            left_out.get(position) or Outcome(each.name, each.version, *stack.add(each, position))
+            for position, each in enumerate(patchsets)
+        ]
+        review = analyst.review(stack)
+        for position, detail in review.faults.items():
+            left_out[position] = replace(outcomes[position], state="conflict", detail=detail)
+        if not review.faults:
+            for position, note in review.notes.items():
+                outcome = outcomes[position]
+                outcomes[position] = replace(outcome, detail=f"{outcome.detail}; {note}")
+            return stack, outcomes
+
+
+def _not_applicable(patchset: PatchSet, tree: Tree) -> Outcome:
+    detail = f"requires vLLM {patchset.requires}, and this is {tree.vllm_version}"
+    return Outcome(patchset.name, patchset.version, "not-applicable", detail)
+
+
+def _deliver_env(target: Files, pristine: Files, env: Mapping[str, str], own_cache: bool) -> None:
+    target[environment.PACKAGE] = environment.with_import(target[environment.PACKAGE])
+    target[environment.MODULE] = environment.module(env, own_cache)
+    if own_cache:
+        release = _release_id(_differing(target, pristine))
+        target[environment.MODULE] = environment.module(env, own_cache, release)
+
+
+def _differing(target: Files, pristine: Files) -> Files:
+    return {path: target[path] for path in sorted(target) if target[path] != pristine[path]}
+
+
+def _release_id(files: Files) -> str:
+    """The env module names the release's own cache folder, so that name is left out of the hash."""
+    hashes = {
+        path: None if content is None else sha256(environment.without_release(path, content))
+        for path, content in files.items()
+    }
+    return sha256(json.dumps(hashes).encode())[:12] if files else STOCK
+
+
+def _off_record(tree: Tree, pristine: Files) -> tuple[str, ...]:
+    recorded = tree.recorded(sorted(pristine)) if pristine else {}
+    return tuple(
+        path
+        for path, content in sorted(pristine.items())
+        if recorded.get(path) and (content is None or sha256(content) != recorded[path])
+    )

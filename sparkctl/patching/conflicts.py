@@ -1,0 +1,143 @@
+"""Explains a change that does not fit, in the manner of a compiler."""
+
+import difflib
+from collections import Counter, defaultdict
+
+from sparkctl.patching.changes import Files, Rename, Substitution, WholeFile, sha256
+from sparkctl.patching.fitting import Misfit
+
+_LEAST_LIKENESS = 0.5
+_MOST_LINES_SHOWN = 24
+_MOST_PLACES_SHOWN = 8
+_CANDIDATES = 8
+
+
+def explain(misfit: Misfit) -> str:
+    """One line of `change: file: cause`, then whatever shows the cause."""
+    change = misfit.change
+    if isinstance(change, Substitution):
+        cause = _substitution(change, misfit.files)
+    elif isinstance(change, WholeFile):
+        cause = _whole_file(change, misfit.files[change.path])
+    else:
+        cause = _rename(change, misfit.files)
+    return f"{change.label}: {change.path}: {cause}"
+
+
+def _substitution(change: Substitution, files: Files) -> str:
+    content = files[change.path]
+    if content is None:
+        return "0 matches: there is no such file"
+    if change.is_there(files):
+        line = _line_at(content, content.index(change.replace))
+        count = "1 match" if change.fits(files) else f"{len(change.matches(content))} matches"
+        return f"{count}, and its result is at line {line} already: the file is partly patched"
+    if not change.find:
+        return "the hunk has no context to place it by; make the diff with -U3"
+    if matches := change.matches(content):
+        lines = [str(_line_at(content, offset)) for offset in matches[:_MOST_PLACES_SHOWN]]
+        more = ", ..." if len(matches) > _MOST_PLACES_SHOWN else ""
+        return (
+            f"{len(matches)} matches, expected 1 (lines {', '.join(lines)}{more})\n"
+            "  quote more of the lines around it"
+        )
+    if change.find.replace(b"\r\n", b"\n") in content.replace(b"\r\n", b"\n"):
+        return "0 matches, expected 1\n  the text is there, but for how its lines start or end"
+    return "\n".join(["0 matches, expected 1", *_nearest(_lines(change.find), _lines(content))])
+
+
+def _whole_file(change: WholeFile, current: bytes | None) -> str:
+    if current is None:
+        return f"there is no such file to {'delete' if change.content is None else 'replace'}"
+    if change.base:
+        expected = " or ".join(change.base)
+        return (
+            "it is not the file that this patch set was made for\n"
+            f"  expected sha256 {expected}\n"
+            f"  found    sha256 {sha256(current)}"
+        )
+    return (
+        "the file exists already, with other contents\n"
+        "  to replace it, name its hash under `files`: "
+        f"{{source: FILE, base: {sha256(current)}}}"
+    )
+
+
+def _rename(change: Rename, files: Files) -> str:
+    if files[change.source] is None:
+        return f"its source {change.source} does not exist"
+    return f"the file exists already, so {change.source} can't take its name"
+
+
+def _line_at(content: bytes, offset: int) -> int:
+    return content.count(b"\n", 0, offset) + 1
+
+
+def _lines(content: bytes) -> list[str]:
+    return content.decode(errors="replace").removesuffix("\n").split("\n")
+
+
+def _nearest(wanted: list[str], lines: list[str]) -> list[str]:
+    def likeness(start: int) -> float:
+        window = lines[start : start + len(wanted)]
+        # Letters tell short texts apart; over long ones they would take too long.
+        if len(wanted) > _MOST_LINES_SHOWN:
+            return difflib.SequenceMatcher(None, _stripped(wanted), _stripped(window)).ratio()
+        texts = "\n".join(_stripped(wanted)), "\n".join(_stripped(window))
+        return difflib.SequenceMatcher(None, *texts, autojunk=False).ratio()
+
+    scored = [(likeness(start), -start) for start in _likely_starts(wanted, lines)]
+    score, earliest = max(scored, default=(0, 0))
+    if score < _LEAST_LIKENESS:
+        return ["  nothing in the file resembles:", *(f"  -       | {x}" for x in wanted[:3])]
+    start = -earliest
+    rows = _marked(wanted, lines[start : start + 2 * len(wanted) + 2], start + 1)
+    return [f"  the nearest text is at line {start + 1} (- expected, + found):", *_abridged(rows)]
+
+
+def _stripped(lines: list[str]) -> list[str]:
+    return [line.strip() for line in lines]
+
+
+def _likely_starts(wanted: list[str], lines: list[str]) -> list[int]:
+    """Each line that the two share votes for a place, and a rare line's vote counts for more."""
+    places = defaultdict(list)
+    for number, line in enumerate(_stripped(lines)):
+        if line:
+            places[line].append(number)
+    quoted = _stripped(wanted)
+    longest = max(quoted, key=len)
+    votes: Counter[int] = Counter()
+    for index, line in enumerate(quoted):
+        alike = [line] if line in places else []
+        if not alike and line == longest:
+            alike = difflib.get_close_matches(line, places, n=3)
+        for text in alike:
+            for number in places[text]:
+                votes[max(number - index, 0)] += len(lines) // len(places[text])
+    return [start for start, _ in votes.most_common(_CANDIDATES)]
+
+
+def _marked(wanted: list[str], found: list[str], first_line: int) -> list[str]:
+    rows = []
+    for tag, i, i_end, j, j_end in difflib.SequenceMatcher(None, wanted, found).get_opcodes():
+        if j_end == len(found):
+            j_end = min(j_end, j + i_end - i)
+        if tag != "equal":
+            rows += [f"  -       | {_visible(line)}" for line in wanted[i:i_end]]
+        mark = " " if tag == "equal" else "+"
+        rows += [f"  {mark} {first_line + n:5} | {_visible(found[n])}" for n in range(j, j_end)]
+    return rows
+
+
+def _visible(line: str) -> str:
+    text = line.rstrip(" ")
+    return (text + "·" * (len(line) - len(text))).replace("\t", "→").replace("\r", "\\r")[:200]
+
+
+def _abridged(rows: list[str]) -> list[str]:
+    if len(rows) <= _MOST_LINES_SHOWN:
+        return rows
+    first = next((n for n, row in enumerate(rows) if not row.startswith("   ")), 0)
+    start = max(first - 3, 0)
+    return [*rows[start : start + _MOST_LINES_SHOWN], "          | ..."]

@@ -1,0 +1,91 @@
+"""A site-packages folder on the controller's own disk."""
+
+import base64
+import csv
+import os
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from sparkctl.errors import BadInput, Refused
+from sparkctl.patching import interpreters
+from sparkctl.patching.modules import ModuleFinder
+from sparkctl.patching.tree import OutsideTree
+
+_ASSIGNED_VERSION = re.compile(r"""^__version__ = (?:version = )?['"]([^'"]+)['"]""", re.MULTILINE)
+
+
+class DirectoryTree:
+    """A `Tree` that runs none of the install's code, so the folder can be for any machine."""
+
+    def __init__(self, root: Path) -> None:
+        if not os.path.isdir(root):
+            raise BadInput(f"{root} is not a folder", "Give the site-packages that holds vllm/.")
+        self.root = root.resolve()
+
+    @cached_property
+    def vllm_version(self) -> str | None:
+        if self._vllm_metadata:
+            found = re.search(r"^Version: *(\S+)", _text(self._vllm_metadata), re.MULTILINE)
+            return found[1] if found else self._vllm_metadata.parent.stem.partition("-")[2]
+        found = _ASSIGNED_VERSION.search(_text(self.root / "vllm" / "_version.py"))
+        return found[1] if found else None
+
+    @cached_property
+    def python_version(self) -> tuple[int, int]:
+        return interpreters.version_of(self.root)
+
+    def read(self, paths: Sequence[str]) -> Mapping[str, bytes | None]:
+        return {path: self._read(path) for path in paths}
+
+    def recorded(self, paths: Sequence[str]) -> Mapping[str, str | None]:
+        return {path: _hex(self._record.get(path, "")) for path in paths}
+
+    def find_modules(self, names: Sequence[str]) -> Mapping[str, bool | None]:
+        finder = ModuleFinder(self.root, self._record.keys(), self.python_version)
+        return {name: finder.find(name) for name in names}
+
+    def check_syntax(self, files: Mapping[str, bytes]) -> Mapping[str, tuple[int, str]]:
+        return interpreters.check_syntax(files, self.python_version, self.root)
+
+    def _read(self, path: str) -> bytes | None:
+        file = Path(os.path.realpath(self.root / path))
+        if not file.is_relative_to(self.root):
+            raise OutsideTree(
+                f"{path} leads out of {self.root} through a link, to {file}",
+                "sparkctl changes nothing outside site-packages.",
+            )
+        try:
+            return file.read_bytes()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise Refused(f"{self.root / path} can't be read: {error.strerror}") from None
+
+    @cached_property
+    def _vllm_metadata(self) -> Path | None:
+        """An interrupted upgrade can leave two; the later one describes the files."""
+        folders = self.root.glob("vllm-*.dist-info")
+        latest = max(folders, key=lambda folder: folder.lstat().st_mtime, default=None)
+        return latest / "METADATA" if latest else None
+
+    @cached_property
+    def _record(self) -> dict[str, str]:
+        records = sorted(self.root.glob("*.dist-info/RECORD"), key=lambda r: r.lstat().st_mtime)
+        rows = (row for record in records for row in csv.reader(_text(record).splitlines()))
+        return {row[0]: row[1] for row in rows if len(row) > 1}
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").replace("\0", "")
+    except OSError:
+        return ""
+
+
+def _hex(recorded: str) -> str | None:
+    if re.fullmatch(r"sha256=[0-9a-f]{64}", recorded):
+        return recorded.removeprefix("sha256=")
+    found = re.fullmatch(r"sha256=([\w-]{43})=?", recorded, re.ASCII)
+    return base64.urlsafe_b64decode(f"{found[1]}=").hex() if found else None

@@ -1,0 +1,102 @@
+"""Reads a patch set's folder: patchset.yaml and the files that it names."""
+
+import codecs
+import re
+from pathlib import Path
+
+from pydantic import Field, model_validator
+
+from sparkctl.documents import Document, load, read_text
+from sparkctl.errors import BadInput
+from sparkctl.patching.changes import changes_of
+from sparkctl.patching.diff_reader import BadDiff
+from sparkctl.patching.fields import Sha256, SitePath
+from sparkctl.patching.model import Description, Edit, File, PatchSet, Variant
+
+MANIFEST = "patchset.yaml"
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_HUNK_HEADER_WITH_CR = re.compile(rb"^@@ [^\n]*\r$", re.MULTILINE)
+
+
+class Replacement(Document):
+    source: str | None
+    """A file in the patch set's folder, or null to delete the destination."""
+    base: Sha256 | tuple[Sha256, ...]
+    """The SHA-256 of the file that it takes the place of, or a list of them."""
+
+
+class Changes(Document):
+    edits: tuple[Edit, ...] = ()
+    """Applied in order, each to the result of the last."""
+    diff: str | None = None
+    """A unified diff in the patch set's folder; its hunks are edits too."""
+    files: dict[SitePath, str | Replacement] = Field(default_factory=dict)
+    """Destination in site-packages: source in the patch set's folder."""
+
+    def is_empty(self) -> bool:
+        return not (self.edits or self.diff or self.files)
+
+
+class Manifest(Changes, Description):
+    variants: tuple[Changes, ...] = ()
+    """In place of edits, diff and files. The first that fits whole is used."""
+
+    @model_validator(mode="after")
+    def _has_changes_in_one_place(self) -> "Manifest":
+        if self.variants and not self.is_empty():
+            raise ValueError("`variants` takes the place of `edits`, `diff` and `files`")
+        if any(changes.is_empty() for changes in self.variants or [self]):
+            holder = "each variant" if self.variants else "a patch set"
+            raise ValueError(f"{holder} needs `edits`, `diff` or `files`")
+        return self
+
+
+def load_patchset(folder: Path) -> PatchSet:
+    manifest = load(folder / MANIFEST, Manifest)
+    description = {field: getattr(manifest, field) for field in Description.model_fields}
+    variants = tuple(_load_variant(folder, changes) for changes in manifest.variants or [manifest])
+    return PatchSet(**description, variants=variants)
+
+
+def _load_variant(folder: Path, changes: Changes) -> Variant:
+    variant = Variant(
+        edits=changes.edits,
+        diff=_load_diff(folder, changes.diff) if changes.diff else None,
+        files={path: _load_file(folder, entry) for path, entry in changes.files.items()},
+    )
+    try:
+        changes_of(variant)
+    except BadDiff as error:
+        raise BadInput(f"{folder / str(changes.diff)}: {error}") from None
+    return variant
+
+
+def _load_file(folder: Path, entry: str | Replacement) -> File:
+    if isinstance(entry, str):
+        return File(content=_read(folder, entry))
+    return File(
+        content=None if entry.source is None else _read(folder, entry.source),
+        base=(entry.base,) if isinstance(entry.base, str) else entry.base,
+    )
+
+
+def _load_diff(folder: Path, name: str) -> bytes:
+    """Carriage returns belong to the patched file, unless the diff's own headers have them."""
+    diff = _read(folder, name)
+    if diff.startswith(_BYTE_ORDER_MARKS) or _HUNK_HEADER_WITH_CR.search(diff):
+        return read_text(folder / name).encode()
+    return diff
+
+
+def _read(folder: Path, name: str) -> bytes:
+    where = f"{folder / MANIFEST}: {name!r}"
+    try:
+        path = (folder / name).resolve()
+        # A stranger's patch set must not be able to ship the controller's own files to hosts.
+        if not path.is_relative_to(folder.resolve()):
+            raise BadInput(f"{where} is outside the patch set's folder", f"Copy it into {folder}.")
+        if not path.is_file():
+            raise BadInput(f"{where} is not a file in the patch set's folder")
+        return path.read_bytes()
+    except (OSError, ValueError, RuntimeError) as error:
+        raise BadInput(f"{where} can't be read: {error}") from None

@@ -1,0 +1,130 @@
+"""Lays patch sets over pristine files, one after another, and remembers who changed what."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sparkctl.patching.changes import Change, Files, changes_of, paths_of
+from sparkctl.patching.conflicts import explain
+from sparkctl.patching.fitting import Fit, Misfit, fit, is_applied
+from sparkctl.patching.model import PatchSet
+from sparkctl.text import counted
+
+State = Literal["applies", "upstream", "not-applicable", "conflict"]
+_MOST_MISFITS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    version: str
+    state: State
+    detail: str
+    """One line, except for a conflict."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One patch set that went in."""
+
+    name: str
+    position: int
+    before: Files
+    after: Files
+
+    def changed(self, path: str) -> bool:
+        return self.before.get(path) != self.after.get(path)
+
+
+def paths_needed(patchset: PatchSet) -> set[str]:
+    changes = (change for variant in patchset.variants for change in changes_of(variant))
+    marked = {marker.file for marker in patchset.upstream}
+    return marked.union(*map(paths_of, changes))
+
+
+class Stack:
+    def __init__(self, pristine: Files) -> None:
+        self.pristine = pristine
+        self.files = pristine
+        self.layers: list[Layer] = []
+
+    def add(self, patchset: PatchSet, position: int) -> tuple[State, str]:
+        variants = [changes_of(variant) for variant in patchset.variants]
+        if evidence := self._evidence_of(patchset, variants):
+            return "upstream", evidence
+        attempts = []
+        for number, changes in enumerate(variants, 1):
+            attempt = fit(changes, self.files)
+            variant = f"variant {number} of {len(variants)}" if len(variants) > 1 else ""
+            if not attempt.misfits:
+                return self._accept(
+                    Layer(patchset.name, position, self.files, attempt.files), attempt, variant
+                )
+            attempts.append((variant, attempt))
+        variant, closest = min(attempts, key=lambda pair: _distance(pair[1]))
+        return "conflict", self._conflict(patchset.name, closest, variant)
+
+    def changed(self) -> Files:
+        return {path: new for path, new in sorted(self.files.items()) if new != self.pristine[path]}
+
+    def _evidence_of(self, patchset: PatchSet, variants: list[list[Change]]) -> str:
+        for marker in patchset.upstream:
+            if marker.contains.encode() in (self.files[marker.file] or b""):
+                quoted = marker.contains.strip().partition("\n")[0]
+                return marker.note or f"{marker.file} has `{quoted}`"
+        for changes in variants:
+            if is_applied(changes, self.files):
+                makers = (layer.name for layer in self.layers if is_applied(changes, layer.after))
+                maker = "" if is_applied(changes, self.pristine) else f", from {next(makers)}"
+                return f"its result is there already{maker}"
+        return ""
+
+    def _accept(self, layer: Layer, attempt: Fit, variant: str) -> tuple[State, str]:
+        if clash := _file_and_folder(layer):
+            return "conflict", f"{layer.name}: {clash} can't be both a file and a folder"
+        changed = sum(map(layer.changed, layer.after))
+        if not changed:
+            return "conflict", f"{layer.name}: its edits cancel out, so it changes nothing"
+        self.layers.append(layer)
+        self.files = layer.after
+        notes = [f"{counted(len(attempt.applied), 'change')} in {counted(changed, 'file')}"]
+        notes += [variant] if variant else []
+        notes += [f"left out optional {explain(m).splitlines()[0]}" for m in attempt.skipped]
+        return "applies", "; ".join(notes)
+
+    def _conflict(self, name: str, attempt: Fit, variant: str) -> str:
+        lines = []
+        for misfit in attempt.misfits[:_MOST_MISFITS_SHOWN]:
+            lines.append(f"{name}: {explain(misfit)}")
+            if rival := self._rival(misfit):
+                lines.append(f"  {name} collides with {rival}, which changes the same place first")
+        if hidden := attempt.misfits[_MOST_MISFITS_SHOWN:]:
+            lines.append(f"{name}: {counted(len(hidden), 'more change')} won't fit")
+        if variant:
+            lines.append(f"{name}: no variant fits; this is the closest, {variant}")
+        return "\n".join(lines)
+
+    def _rival(self, misfit: Misfit) -> str | None:
+        """The earlier patch set before which the change would have fitted."""
+        change = misfit.change
+        for layer in reversed(self.layers):
+            fitted = change.fits(layer.before) and not change.is_there(layer.before)
+            if fitted and (not change.fits(layer.after) or change.is_there(layer.after)):
+                return layer.name
+        return None
+
+
+def _distance(attempt: Fit) -> tuple[float, int]:
+    share = len(attempt.misfits) / (len(attempt.misfits) + len(attempt.applied))
+    return share, sum(misfit.files[misfit.change.path] is None for misfit in attempt.misfits)
+
+
+def _file_and_folder(layer: Layer) -> str | None:
+    """Before and after both count: an undo must be able to put either back."""
+    paths = {
+        path
+        for files in (layer.before, layer.after)
+        for path, content in files.items()
+        if content is not None
+    }
+    folders = {path[:at] for path in paths for at, letter in enumerate(path) if letter == "/"}
+    return min(paths & folders, default=None)

@@ -1,0 +1,78 @@
+"""The Python files of official vLLM wheels, fetched once and kept."""
+
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from sparkctl.cache import cache_dir
+from sparkctl.errors import BadInput, Refused
+from sparkctl.text import redact
+
+_KEPT = (".py", ".pyi", ".json", ".jinja")
+# vLLM ships only for Linux, and its glibc floor differs from one release to the next.
+_PLATFORMS = [
+    f"{flavour}_{machine}"
+    for machine in ("x86_64", "aarch64")
+    for flavour in (*(f"manylinux_2_{glibc}" for glibc in range(17, 45)), "manylinux2014")
+]
+
+
+def wheel_version(version: str) -> str:
+    """The version as wheels spell it: v0.29 is 0.29.0."""
+    try:
+        parsed = Version(version)
+    except InvalidVersion:
+        raise BadInput(f"{version!r} is not a version of vLLM", "Write it like 0.29.0.") from None
+    padding = ".0" * (3 - len(parsed.release))
+    return str(parsed).replace(parsed.base_version, parsed.base_version + padding, 1)
+
+
+def is_fetched(version: str) -> bool:
+    return _place(version).is_dir()
+
+
+def wheel_tree(version: str) -> Path:
+    """A site-packages folder with that release's sources and dist-info. Don't change it."""
+    tree = _place(version)
+    if tree.is_dir():
+        return tree
+    try:
+        tree.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".fetching-", dir=tree.parent) as name:
+            scratch = Path(name)
+            _unpack(_download(tree.name, scratch), scratch / "tree")
+            (scratch / "tree").rename(tree)
+    except (OSError, zipfile.BadZipFile) as error:
+        if not tree.is_dir():  # Or else another process got there first.
+            raise Refused(f"vLLM {version} can't be unpacked into {tree}: {error}") from None
+    return tree
+
+
+def _place(version: str) -> Path:
+    return cache_dir() / "wheels" / wheel_version(version)
+
+
+def _download(version: str, folder: Path) -> Path:
+    """pip knows the user's index, proxy, certificates and credentials."""
+    command = [sys.executable, "-m", "pip", "download", f"vllm=={version}", "--dest", str(folder)]
+    command += ["--quiet", "--no-input", "--no-deps", "--no-cache-dir", "--only-binary=:all:"]
+    command += ["--python-version=3.12", "--implementation=cp", "--ignore-requires-python"]
+    command += [f"--platform={platform}" for platform in _PLATFORMS]
+    pip = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    wheel = next(folder.glob("*.whl"), None)
+    if pip.returncode or wheel is None:
+        said = [
+            line for line in pip.stderr.splitlines() if line and not line.startswith("[notice]")
+        ]
+        raise Refused(f"pip could not fetch vLLM {version}", redact("\n".join(said[-4:])))
+    return wheel
+
+
+def _unpack(wheel: Path, tree: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        kept = [n for n in archive.namelist() if n.endswith(_KEPT) or ".dist-info/" in n]
+        archive.extractall(tree, kept)
