@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from sparkctl import __version__
+from sparkctl.cli import patchset
 from sparkctl.cli.hosts import hosts
 from sparkctl.cli.output import print_json, say
 from sparkctl.errors import Exit, SparkctlError
@@ -36,6 +37,7 @@ def _top(
 
 
 app.command()(hosts)
+app.add_typer(patchset.app, name="patchset")
 
 
 def main() -> None:

@@ -1,0 +1,100 @@
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sparkctl.cli import options
+from sparkctl.cli.output import print_json, say
+from sparkctl.cli.patchset.outcomes import outcomes_json, show_diff, show_matrix, show_outcomes
+from sparkctl.errors import BadInput, Exit
+
+if TYPE_CHECKING:
+    from sparkctl.patching import Tree
+    from sparkctl.patching.trial import Trial
+
+Names = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[NAME_OR_DIR]...",
+        help="Patch sets to compose in order. With none, every patch set is checked alone.",
+        show_default=False,
+    ),
+]
+Root = Annotated[
+    Path | None, typer.Option("--root", metavar="SITE_PACKAGES", help="A local install.")
+]
+Versions = Annotated[
+    str | None,
+    typer.Option("--vllm", metavar="V1,V2", help="Official wheels, fetched with pip and cached."),
+]
+Diff = Annotated[bool, typer.Option("--diff", help="Show the changes too.")]
+
+
+def check(
+    names: Names = None,
+    root: Root = None,
+    vllm: Versions = None,
+    diff: Diff = False,
+    as_json: options.Json = False,
+) -> None:
+    """Say whether patch sets fit an install or official wheels. Changes nothing."""
+    from sparkctl.patching.trial import releases_named, try_releases
+
+    if (root is None) == (vllm is None):
+        raise BadInput("give either --root SITE_PACKAGES or --vllm VERSIONS, such as 0.29.0,0.35.0")
+    releases = releases_named(names or [], Path.cwd())
+    if root is not None:
+        trials = {str(root): try_releases(releases, _local_tree(root), diff=diff)}
+        _report_install(trials[str(root)], as_json)
+    else:
+        trees = _official_trees(vllm or "")
+        trials = {name: try_releases(releases, tree, diff=diff) for name, tree in trees.items()}
+        _report_versions(trials, as_json)
+    if any(trial.refused for trial in trials.values()):
+        raise typer.Exit(Exit.REFUSED)
+
+
+def _local_tree(root: Path) -> "Tree":
+    from sparkctl.patching import DirectoryTree
+
+    return DirectoryTree(root)
+
+
+def _official_trees(listed: str) -> dict[str, "Tree"]:
+    from sparkctl.patching import DirectoryTree
+    from sparkctl.patching.wheels import is_fetched, wheel_tree, wheel_version
+
+    trees: dict[str, Tree] = {}
+    for version in [wheel_version(part.strip()) for part in listed.split(",")]:
+        if not is_fetched(version):
+            say(f"Fetching vLLM {version} (a few hundred MB, once)", stderr=True)
+        trees[version] = DirectoryTree(wheel_tree(version))
+    return trees
+
+
+def _document(trial: "Trial") -> dict[str, object]:
+    diff = {} if trial.diff is None else {"diff": trial.diff}
+    return {"patchsets": outcomes_json(trial.outcomes), "off_record": trial.off_record, **diff}
+
+
+def _report_install(trial: "Trial", as_json: bool) -> None:
+    if as_json:
+        print_json(_document(trial))
+        return
+    show_outcomes(trial.outcomes)
+    for path in trial.off_record:
+        say(f"{path} differs from its wheel's RECORD, and is taken as the base", "yellow")
+    if trial.diff:
+        show_diff(trial.diff)
+
+
+def _report_versions(trials: Mapping[str, "Trial"], as_json: bool) -> None:
+    if as_json:
+        print_json({"versions": {version: _document(trial) for version, trial in trials.items()}})
+        return
+    show_matrix({version: trial.outcomes for version, trial in trials.items()})
+    for version, trial in trials.items():
+        if trial.diff:
+            say(f"\nOn vLLM {version}:", "bold")
+            show_diff(trial.diff)

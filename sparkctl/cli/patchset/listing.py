@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import typer
+
+from sparkctl.cli import options
+from sparkctl.cli.output import print_json, say
+from sparkctl.errors import BadInput
+
+
+def list_patchsets(as_json: options.Json = False) -> None:
+    """Show the project's patch sets and the bundled ones."""
+    from sparkctl.patching.library import catalogue
+
+    entries = catalogue(Path.cwd())
+    if as_json:
+        rows = {
+            entry.reference: {
+                "version": entry.patchset and entry.patchset.version,
+                "summary": entry.patchset and entry.patchset.summary,
+                "origin": entry.origin,
+                "folder": str(entry.folder),
+                "error": entry.error,
+            }
+            for entry in entries
+        }
+        print_json({"patchsets": rows})
+    else:
+        readable = [(entry, entry.patchset) for entry in entries if entry.patchset]
+        name_width = max((len(entry.reference) for entry, _ in readable), default=0)
+        version_width = max((len(patchset.version) for _, patchset in readable), default=0)
+        for entry, patchset in readable:
+            summary = " ".join(patchset.summary.split())
+            say(
+                f"{entry.reference:{name_width}}  {patchset.version:{version_width}}  "
+                f"{entry.origin}  {summary}"
+            )
+    if errors := [entry.error for entry in entries if entry.error]:
+        for error in errors:
+            say(f"error: {error}", "red", stderr=True)
+        raise typer.Exit(BadInput.exit_code)
