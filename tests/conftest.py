@@ -1,4 +1,5 @@
 pytest_plugins = [
     "tests.support.guest",
     "tests.support.sshd",
+    "tests.support.vllm",
 ]

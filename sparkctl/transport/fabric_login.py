@@ -15,7 +15,6 @@ from sparkctl.transport.parsed_files import parsed_once
 from sparkctl.transport.pipe import Unreachable
 from sparkctl.transport.ssh_settings import SshSettings
 
-
 Attempt = Callable[[], object]
 
 

@@ -1,0 +1,1 @@
+"""A local fleet of real vLLM servers on the CPU, for people with no Spark at hand."""
