@@ -1,0 +1,1 @@
+"""Turns scripts, diffs and edited trees into patch sets; exports and ports them."""

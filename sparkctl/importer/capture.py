@@ -1,0 +1,89 @@
+"""What a source does to site-packages, whatever kind of source it is."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+_COMPILED_SOURCE = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".rs", ".cmake"}
+_LEFTOVER = re.compile(r"(\.(orig|rej|bak|backup|swp)([-._][^/]*)?|~)$")
+_METADATA = (".dist-info", ".egg-info")
+
+
+@dataclass(frozen=True)
+class Change:
+    """One file before and after. None stands for no file."""
+
+    path: str
+    old: bytes | None
+    new: bytes | None
+
+    @property
+    def kind(self) -> str:
+        return "added" if self.old is None else "deleted" if self.new is None else "edited"
+
+
+@dataclass
+class Capture:
+    changes: list[Change] = field(default_factory=list)
+    description: str = ""
+    """What the source says about itself."""
+    output: str = ""
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """Reasons why the patch set may do less than the source did."""
+
+    def keep(self, changes: Sequence[Change]) -> None:
+        """Take the changes that belong in a patch set, and account for the others."""
+        pristine = {change.path: change.old for change in changes if change.old is not None}
+        backups = [change.path for change in changes if _is_backup(change, pristine)]
+        metadata = [change.path for change in changes if is_metadata(change.path)]
+        dropped = {*backups, *metadata}
+        self.changes += [change for change in changes if change.path not in dropped]
+        if backups:
+            self.notes.append(f"left out backup files: {listed(backups)}")
+        if metadata:
+            self.warnings.append(f"not captured: package metadata ({listed(metadata)})")
+        if sources := [change.path for change in self.changes if needs_compiler(change.path)]:
+            self.warnings.append(
+                f"C++ or CUDA sources change ({listed(sources)}), but sparkctl builds nothing: "
+                "they take effect only where the package compiles them at run time"
+            )
+
+
+def needs_compiler(path: str) -> bool:
+    name = PurePosixPath(path)
+    return name.suffix in _COMPILED_SOURCE or name.name == "CMakeLists.txt"
+
+
+def is_metadata(path: str) -> bool:
+    return path.partition("/")[0].endswith(_METADATA)
+
+
+def as_text(content: bytes | None) -> str | None:
+    """None for no file, and for one that a diff can't describe."""
+    if content is None or b"\0" in content:
+        return None
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def split_lines(text: str) -> list[str]:
+    """Unlike `str.splitlines`, a form feed or a lone carriage return ends no line."""
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    ordered = sorted(set(names))
+    more = f" and {len(ordered) - most} more" if len(ordered) > most else ""
+    return ", ".join(ordered[:most]) + more
+
+
+def _is_backup(change: Change, pristine: dict[str, bytes]) -> bool:
+    if change.old is not None or change.path.endswith(".py"):
+        return False
+    return bool(_LEFTOVER.search(change.path)) or any(
+        change.path.startswith(path) and change.new == content for path, content in pristine.items()
+    )

@@ -1,0 +1,1 @@
+"""Imports diffs as people find them: any strip level, and whole pull requests."""

@@ -1,0 +1,108 @@
+"""Compares a tree that someone has edited with the pristine one."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from sparkctl.errors import BadInput, Refused
+from sparkctl.importer.base import Base
+from sparkctl.importer.capture import Capture, Change, is_metadata, listed
+from sparkctl.importer.folders import files
+from sparkctl.importer.repository import is_repository_only
+
+
+def compare(source: Path, base: Base) -> Capture:
+    """`source` is a site-packages folder, a checkout, one package, or only the edited files."""
+    prefix = _package_prefix(source, base)
+    found = {prefix + name: source / name for name in files(source)}
+    installed = _installed(source.parent if prefix else source)
+    _require_same_version(installed, source, base)
+    capture = Capture()
+    by_top = defaultdict(list)
+    for path in found:
+        by_top[path.partition("/")[0]].append(path)
+    if not any((base.folder / top).exists() for top in by_top):
+        raise BadInput(
+            f"{source} has no run.sh, and no package that {base.label} has",
+            "An edited tree is a site-packages folder, or the vllm folder in one.",
+        )
+    is_checkout = any(name in by_top for name in ("setup.py", "pyproject.toml"))
+    owned = {file.parts[0] for one in installed for file in one.files or ()}
+    foreign, changes = [], []
+    for top, paths in by_top.items():
+        if is_metadata(top):
+            continue
+        if (base.folder / top).exists():
+            edits = _edits({path: found[path] for path in paths}, base, capture)
+            changes += edits + _deletions(top, paths, len(edits), base, capture)
+        elif is_checkout or top in owned or is_repository_only(paths[0]):
+            foreign.append(top)
+        else:
+            changes += [Change(path, None, found[path].read_bytes()) for path in paths]
+    if foreign:
+        capture.notes.append(f"left out, since {base.label} lacks them: {listed(foreign)}")
+    capture.keep(changes)
+    return capture
+
+
+def _package_prefix(source: Path, base: Base) -> str:
+    if (source / "vllm").is_dir():
+        return ""
+    if (base.folder / source.name).is_dir():
+        return f"{source.name}/"
+    return "vllm/" if (source / "__init__.py").is_file() else ""
+
+
+def _installed(folder: Path) -> list[metadata.Distribution]:
+    return list(metadata.distributions(path=[str(folder)]))
+
+
+def _require_same_version(
+    installed: Sequence[metadata.Distribution], source: Path, base: Base
+) -> None:
+    expected = base.tree.vllm_version
+    for one in installed:
+        if one.name == "vllm" and expected and _public(one.version) != _public(expected):
+            raise Refused(
+                f"{source} is vLLM {one.version} and {base.label} is {expected}, "
+                "so the difference would include upstream's own changes",
+                f"Compare it with its own version: --vllm {_public(one.version)}",
+            )
+
+
+def _public(version: str) -> str:
+    return version.partition("+")[0]
+
+
+def _edits(found: dict[str, Path], base: Base, capture: Capture) -> list[Change]:
+    """A wheel's or a host's copy lacks the libraries, but its RECORD still knows them."""
+    pristine = base.tree.read(list(found))
+    recorded = base.tree.recorded([path for path in found if pristine[path] is None])
+    changes, unknown = [], []
+    for path, file in found.items():
+        content = file.read_bytes()
+        if recorded.get(path) is None:
+            changes.append(Change(path, pristine[path], content))
+        elif recorded[path] != hashlib.sha256(content).hexdigest():
+            unknown.append(path)
+    if unknown:
+        capture.warnings.append(f"not captured: another build of {listed(unknown)}")
+    return [change for change in changes if change.old != change.new]
+
+
+def _deletions(
+    top: str, present: Sequence[str], edited: int, base: Base, capture: Capture
+) -> list[Change]:
+    """A missing file was deleted only if the folder is a whole copy, and not just the edits."""
+    if not (base.folder / top).is_dir():
+        return []
+    stock = {f"{top}/{name}" for name in files(base.folder / top) if name.endswith(".py")}
+    missing = sorted(stock - {*present, f"{top}/_version.py"})
+    if missing and (edited == len(present) or 2 * len(missing) > len(stock)):
+        capture.notes.append(f"only part of {top}/ is there, so no file counts as deleted")
+        return []
+    return [
+        Change(path, old, None) for path, old in base.tree.read(missing).items() if old is not None
+    ]

@@ -1,0 +1,1 @@
+"""Carries a patch set from one version of vLLM to another."""

@@ -1,0 +1,1 @@
+"""Programs that are copied next to a patch script. They use only the standard library."""

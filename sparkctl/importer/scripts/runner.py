@@ -1,0 +1,163 @@
+"""Runs a script once, in the sandbox or, when the user insists, without one."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sparkctl.importer.folders import files
+from sparkctl.importer.scripts.bubblewrap import View, private_folders
+from sparkctl.importer.scripts.script import LOCATION, Script
+from sparkctl.importer.scripts.stage import Stage
+
+_LONGEST_OUTPUT = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    arguments: Sequence[str] = ()
+    """`{root}` in these, and in the values of `env`, stands for the scratch site-packages."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    locations: Sequence[Path] = ()
+    """More places at which the script expects site-packages."""
+    timeout: float = 300
+    sandbox: bool = True
+    skip_installs: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One guess at the surroundings that a script was written for."""
+
+    locations: tuple[Path, ...]
+    cwd: str | None
+    """Relative to site-packages, or None for the script's own folder."""
+    vllm_root: str
+    """What VLLM_ROOT names, relative to site-packages."""
+
+
+@dataclass(frozen=True)
+class Run:
+    exit_code: int | None
+    """None when it ran out of time."""
+    output: str
+    uncaptured: list[tuple[str, str]]
+    """The kind and the detail of each thing that it did, or tried, outside site-packages."""
+
+
+@dataclass(frozen=True)
+class Runner:
+    script: Script
+    options: RunOptions
+    stage: Stage
+    original: Path
+    bubblewrap: str | None
+
+    def run(self, layout: Layout) -> Run:
+        self.stage.clear()
+        root = layout.locations[0] if self.bubblewrap else self.stage.site_packages
+        folder = self.script.folder if self.bubblewrap else self._redirected_copy()
+        cwd = folder if layout.cwd is None else root / layout.cwd
+        command = [*self.script.interpreter, str(folder / self.script.path.name)]
+        command += [word.replace("{root}", str(root)) for word in self.options.arguments]
+        if self.bubblewrap:
+            sandbox = [self.bubblewrap, *self._view(layout).arguments(cwd)]
+            command, cwd = [*sandbox, *self.stage.helper("watch"), *command], Path("/")
+        exit_code, output = _execute(
+            command, cwd, self._environment(root, layout), self.options.timeout
+        )
+        return Run(exit_code, output, self._uncaptured())
+
+    def _environment(self, root: Path, layout: Layout) -> dict[str, str]:
+        env = self.stage.environment(root) | {"VLLM_ROOT": str(root / layout.vllm_root)}
+        if self.options.skip_installs:
+            env["SPARKCTL_SKIP_INSTALLS"] = "1"
+        given = self.options.env.items()
+        return env | {name: value.replace("{root}", str(root)) for name, value in given}
+
+    def _view(self, layout: Layout) -> View:
+        stage = self.stage
+        writable = {place.resolve(): stage.site_packages for place in layout.locations}
+        writable |= {stage.site_packages: stage.site_packages, stage.run: stage.run}
+        if self.script.is_mod:
+            shutil.copytree(self.script.folder, stage.script_copy, symlinks=True)
+            writable[self.script.folder] = stage.script_copy
+        named = [Path(word) for word in self.options.arguments if os.path.isabs(word)]
+        visible = [Path(sys.base_prefix), *self._neighbours(), *filter(os.path.isfile, named)]
+        read_only = {stage.path: stage.path, stage.original: self.original}
+        return View([path.resolve() for path in visible], read_only, writable)
+
+    def _neighbours(self) -> list[Path]:
+        """Helpers lie beside a script, or in a folder beside its own."""
+        private = private_folders()
+        for folder in (self.script.folder.parent, self.script.folder):
+            if not any(hidden.is_relative_to(folder) for hidden in private):
+                return [folder]
+        beside = self.script.folder.iterdir()
+        named = [path for path in beside if path.name[0] != "." and self.script.count(path.name)]
+        return [*named, *(self.script.folder / name for name in self.script.parts)]
+
+    def _redirected_copy(self) -> Path:
+        """Without mounts, hard-coded paths can only be pointed at the scratch copy in the text."""
+        copy = self.stage.script_copy
+        if self.script.is_mod:
+            shutil.copytree(self.script.folder, copy)
+        else:
+            copy.mkdir()
+            for path in self.script.folder.iterdir():
+                (copy / path.name).symlink_to(path)
+        for name, text in self.script.parts.items():
+            if (redirected := self._redirect(text)) != text:
+                (copy / name).unlink()
+                (copy / name).write_bytes(redirected.encode())
+                shutil.copymode(self.script.folder / name, copy / name)
+        return copy
+
+    def _redirect(self, text: str) -> str:
+        scratch = str(self.stage.site_packages)
+        text = LOCATION.sub(lambda found: found[0].replace(found[1], scratch[1:]), text)
+        for place in (self.original, *self.options.locations):
+            text = text.replace(str(place), scratch)
+        return text
+
+    def _uncaptured(self) -> list[tuple[str, str]]:
+        rows = self.stage.journal.read_text(errors="replace").splitlines()
+        calls = [(kind, detail) for kind, _, detail in (row.partition("\t") for row in rows)]
+        written = [("file", f"$WORKSPACE_DIR/{name}") for name in files(self.stage.workspace)]
+        written += [("file", f"~/{name}") for name in files(self.stage.run / "home")]
+        return calls + written
+
+
+def _execute(
+    command: Sequence[str], cwd: Path, env: Mapping[str, str], timeout: float
+) -> tuple[int | None, str]:
+    # A file, since a daemon that the script leaves behind would hold a pipe open.
+    with tempfile.TemporaryFile() as log:
+        try:
+            process = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        except OSError as error:
+            return 127, f"{command[0]}: {error.strerror}"
+        try:
+            exit_code = process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            exit_code = None
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LONGEST_OUTPUT))
+        return exit_code, log.read().decode(errors="replace")

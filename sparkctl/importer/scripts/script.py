@@ -1,0 +1,126 @@
+"""A patch script or a mod folder, and what can be told from reading it."""
+
+import ast
+import re
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+
+from sparkctl.importer.capture import as_text
+from sparkctl.importer.folders import files
+
+# An absolute path, or one in a diff's header that is meant for `patch -d /`.
+LOCATION = re.compile(
+    r"(?:(?<![\w.*})/-])/|(?<=[-+]{3} [ab]/)|(?<=[-+]{3} )(?![ab]/))"
+    r"((?:[\w.+-]+/){2,}(?:site|dist)-packages)\b"
+)
+_LARGEST_HELPER = 2 << 20
+
+
+@dataclass(frozen=True)
+class Script:
+    path: Path
+    is_mod: bool
+    """A mod is a whole folder with a `run.sh`, which launchers run from within."""
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def name(self) -> str:
+        return f"{self.folder.name}/{self.path.name}" if self.is_mod else self.path.name
+
+    @cached_property
+    def text(self) -> str:
+        return self.path.read_text(encoding="utf-8-sig", errors="replace")
+
+    @cached_property
+    def interpreter(self) -> list[str]:
+        """Any Python becomes the one whose site-packages is the scratch copy."""
+        if not self.text.startswith("#!"):
+            is_python = self.path.suffix == ".py" or (self.path.suffix != ".sh" and self._imports)
+            return ["python3" if is_python else "bash"]
+        shebang = self.text.partition("\n")[0][2:]
+        if re.search(r"python|\buv run\b", shebang):
+            return ["python3"]
+        return shebang.split() or ["bash"]
+
+    @cached_property
+    def parts(self) -> dict[str, str]:
+        """The text of the script and of the files that go with it, by relative path."""
+        if self.is_mod:
+            texts = {name: _text(self.folder / name) for name in files(self.folder)}
+            return {name: text for name, text in texts.items() if text}
+        found = {self.path.name: self.text}
+        beside = sorted(path for path in self.folder.iterdir() if path.is_file())
+        unread = [self.text]
+        while unread:
+            text = unread.pop()
+            for path in beside:
+                if path.name not in found and _refers_to(text, path):
+                    found[path.name] = _text(path)
+                    unread.append(found[path.name])
+        return found
+
+    def count(self, word: str) -> int:
+        return sum(text.count(word) for text in self.parts.values())
+
+    @cached_property
+    def locations(self) -> list[Path]:
+        """The site-packages folders that it names."""
+        texts = [self.text, *self.parts.values()]
+        named = (Path("/", found) for text in texts for found in LOCATION.findall(text))
+        return list(dict.fromkeys(path for path in named if ".." not in path.parts))
+
+    @property
+    def description(self) -> str:
+        """A mod's README, or else the docstring or the opening comment."""
+        if self.is_mod and (readme := self.parts.get("README.md")):
+            return readme.strip()
+        if self.interpreter == ["python3"] and self._syntax:
+            return ast.get_docstring(self._syntax) or self._opening_comment()
+        return self._opening_comment()
+
+    def _opening_comment(self) -> str:
+        lines = [
+            line
+            for line in self.text.splitlines()
+            if not re.match(r"#!|set [-+]|# *(SPDX|shellcheck|-\*-)", line)
+        ]
+        opening = "\n".join(lines).lstrip().splitlines()
+        comment = takewhile(lambda line: line.startswith("#"), opening)
+        return "\n".join(re.sub(r"^#+ ?", "", line) for line in comment).strip()
+
+    @cached_property
+    def _syntax(self) -> ast.Module | None:
+        return parse_python(self.text)
+
+    @property
+    def _imports(self) -> bool:
+        body = self._syntax.body if self._syntax else []
+        return any(isinstance(node, ast.Import | ast.ImportFrom) for node in body)
+
+
+def parse_python(text: str) -> ast.Module | None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return ast.parse(text)
+        except (SyntaxError, ValueError):
+            return None
+
+
+def _refers_to(text: str, path: Path) -> bool:
+    if path.name in text or f"*{path.suffix or path.name}" in text:
+        return True
+    imported = rf"\b(import|from) +{re.escape(path.stem)}\b"
+    return path.suffix == ".py" and bool(re.search(imported, text))
+
+
+def _text(path: Path) -> str:
+    if path.stat().st_size > _LARGEST_HELPER:
+        return ""
+    return as_text(path.read_bytes()) or ""

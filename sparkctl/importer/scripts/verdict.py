@@ -1,0 +1,104 @@
+"""Judges a run. Scripts swallow their failures, so exit code 0 is not enough."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sparkctl.errors import Refused
+from sparkctl.importer.capture import Change, listed
+from sparkctl.importer.scripts.runner import Run
+from sparkctl.importer.scripts.script import Script
+from sparkctl.text import counted, redact
+
+_SHOWN_LINES = 40
+_DOUBT = re.compile(
+    r"\b(skip(s|ped|ping)?|already|not (found|applicable|applied|present|patched)|no such file"
+    r"|(can|could|did|does) ?(no|n')t|can't|unable to|fail(s|ed|ure)?|warn(ing)?|error|missing"
+    r"|ignor(ed|ing)|with fuzz|read-only file system|traceback)\b",
+    re.IGNORECASE,
+)
+_NO_DOUBT = re.compile(r"\b(0|no) (skipped|failed|errors?|warnings?)\b|\w+[=:] ?0\b|\S+\.py\b")
+_OFFLINE = re.compile(r"Could not resolve host|name resolution|Network is unreachable")
+_MISSING_MODULE = re.compile(r"No module named '(\w+)")
+_OUTER_FRAMES = re.compile(r"Traceback \(most recent call last\):\n(?:  .*\n)*(?=  File )")
+_KINDS = {
+    "install": "a package install",
+    "download": "a download",
+    "build": "a C++ or CUDA build",
+    "service": "a change to the system",
+    "daemon": "a daemon left running",
+    "file": "a file outside site-packages",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    script: Script
+    run: Run
+    changes: Sequence[Change]
+
+    @property
+    def fault(self) -> str | None:
+        changed = [change.path for change in self.changes]
+        if self.run.exit_code is None:
+            return "did not finish in time (see --timeout)"
+        if self.run.exit_code != 0:
+            half = f" and is half-applied, having changed {listed(changed)}" if changed else ""
+            return f"failed with exit code {self.run.exit_code}{half}"
+        if rejects := [path for path in changed if path.endswith(".rej")]:
+            return f"exited with 0, but left rejected hunks in {listed(rejects)}"
+        if not changed:
+            return "changed nothing in site-packages"
+        return None
+
+    def refusal(self, fault: str, target: str) -> Refused:
+        lines = _OUTER_FRAMES.sub("", redact(self.run.output)).strip("\n").splitlines()
+        report = [f"on {target}, {self.script.name} {fault}"]
+        if len(lines) > _SHOWN_LINES:
+            report.append(f"  | ... {counted(len(lines) - _SHOWN_LINES, 'earlier line')}")
+        report += [f"  | {line}" for line in lines[-_SHOWN_LINES:]]
+        return Refused("\n".join([*report, *self.uncaptured()]), "\n".join(self._hints()))
+
+    def uncaptured(self) -> list[str]:
+        found = dict.fromkeys(self.run.uncaptured)
+        if not any(kind == "download" for kind, _ in found):
+            lines = self.run.output.splitlines()
+            found |= {("download", line): None for line in lines if _OFFLINE.search(line)}
+        return [
+            f"not captured: {_KINDS.get(kind, kind)}: {redact(detail)[:200]}"
+            for kind, detail in found
+        ]
+
+    def doubts(self) -> list[str]:
+        """The lines of its output that hint at work left undone."""
+        lines = dict.fromkeys(line.strip() for line in redact(self.run.output).splitlines())
+        return [
+            f"the script may have skipped something: {line}"
+            for line in lines
+            if _DOUBT.search(_NO_DOUBT.sub("", line)) and "not run by sparkctl" not in line
+        ]
+
+    def _hints(self) -> list[str]:
+        hints = []
+        if missing := _MISSING_MODULE.findall(self.run.output):
+            names = listed(f"{name}.py" for name in {*missing, *absent_modules(self.script)})
+            hints.append(f"Missing: {names}. Helpers belong beside the script.")
+        if re.search(r"^usage:|sys\.argv\[|\$?1: ", self.run.output, re.IGNORECASE | re.MULTILINE):
+            hints.append("Arguments go after `--`, where {root} stands for site-packages.")
+        kinds = {kind for kind, _ in self.run.uncaptured}
+        if "install" in kinds:
+            hints.append("To import its edits without its installs, pass --skip-installs.")
+        if "download" in kinds:
+            hints.append("There is no network. A diff that you download can be imported itself.")
+        return hints
+
+
+def absent_modules(script: Script) -> set[str]:
+    """Modules that it imports and also speaks of as files, but that are not beside it."""
+    imported = re.findall(r"\b(?:import|from) +(\w+)", script.text)
+    return {
+        name
+        for name in imported
+        if re.search(rf"(?<![\w/\"']){name}\.py\b", script.text)
+        and not (script.folder / f"{name}.py").exists()
+    }
