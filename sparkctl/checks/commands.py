@@ -1,0 +1,25 @@
+"""`commands`: a playbook's own commands, run on the host."""
+
+from collections.abc import Sequence
+
+from sparkctl.checks.client import one_line
+from sparkctl.checks.config import CommandCheck
+from sparkctl.checks.server import Server
+from sparkctl.checks.verdict import Verdict, failed, passed
+from sparkctl.text import counted
+
+CHECK = "commands"
+
+
+def run(server: Server, commands: Sequence[CommandCheck]) -> Verdict:
+    for command in commands:
+        shown = one_line(command.run, 60)
+        server.progress(f"running {shown}")
+        result = server.run(command.run, timeout=command.timeout)
+        if result.exit_code is None:
+            return failed(CHECK, f"`{shown}` did not end within {command.timeout:g} s")
+        if result.exit_code != 0:
+            last_line = one_line(result.output.strip().rpartition("\n")[2])
+            summary = f"`{shown}` exited with {result.exit_code}: {last_line}".removesuffix(": ")
+            return failed(CHECK, summary).showing({"exit_code": result.exit_code})
+    return passed(CHECK, f"{counted(len(commands), 'command')} succeeded")

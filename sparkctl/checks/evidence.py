@@ -1,0 +1,40 @@
+"""What was measured on one server, as it is stored on the host with a release."""
+
+from pydantic import Field, ValidationError
+
+from sparkctl.checks.embeddings import EmbeddingSample
+from sparkctl.checks.probes.output import OutputSample
+from sparkctl.checks.probes.performance import PerformanceSample
+from sparkctl.checks.probes.prefix_cache import CacheSample
+from sparkctl.checks.probes.texts import EDITION
+from sparkctl.checks.verdict import Record, Verdict
+
+FORMAT = 1
+"""Raised only when a field changes its meaning. A new field has a default instead."""
+
+
+class Evidence(Record):
+    format: int = FORMAT
+    edition: int = EDITION
+    """Of the probes' texts."""
+    model: str = ""
+    task: str = ""
+    prefix_cache: CacheSample | None = None
+    output: OutputSample | None = None
+    embeddings: EmbeddingSample | None = None
+    performance: PerformanceSample | None = None
+    errors: dict[str, str] = Field(default_factory=dict)
+    """By check, why its probe got no usable answer."""
+    verdicts: tuple[Verdict, ...] = ()
+
+    @classmethod
+    def load(cls, stored: object) -> "Evidence | None":
+        """Read what `model_dump(mode="json")` gave. What can't be read is no baseline."""
+        try:
+            evidence = cls.model_validate(stored)
+        except ValidationError:
+            return None
+        return evidence if evidence.format <= FORMAT else None
+
+    def compares_with(self, other: "Evidence") -> bool:
+        return (self.model, self.edition) == (other.model, other.edition)

@@ -1,0 +1,92 @@
+"""`logs`: each patch set's code ran, and none reported trouble."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sparkctl.checks.causes import split_prefix
+from sparkctl.checks.client import CHAT, ROUTES, Client, ProbeFailed, one_line
+from sparkctl.checks.config import LogsConfig
+from sparkctl.checks.server import Server
+from sparkctl.checks.verdict import Verdict, failed, passed, skipped
+
+CHECK = "logs"
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What an applied patch set should leave in the log."""
+
+    patchset: str
+    exercise: Sequence[Mapping[str, object]] = ()
+    confirm: Sequence[str] = ()
+    forbid: Sequence[str] = ()
+
+
+def exercise(client: Client, expectations: Sequence[Expectation]) -> Verdict | None:
+    """Send the requests that make the patched paths run. A verdict means that one failed."""
+    for expectation in expectations:
+        for request in expectation.exercise:
+            path = _route(request)
+            if (path == ROUTES["embed"]) == (client.task == "generate"):
+                continue
+            client.server.progress(f"exercising {expectation.patchset}")
+            try:
+                client.send(path, {**request, "stream": False})
+            except ProbeFailed as failure:
+                return failed(CHECK, f"{expectation.patchset}: its exercise failed: {failure}")
+    return None
+
+
+def _route(request: Mapping[str, object]) -> str:
+    if "input" in request:
+        return ROUTES["embed"]
+    return CHAT if "messages" in request else ROUTES["generate"]
+
+
+def search(
+    server: Server, config: LogsConfig, expectations: Sequence[Expectation]
+) -> dict[str, str]:
+    """For each pattern that any rank has logged in this start, the first such line."""
+    confirm = {pattern for each in expectations for pattern in each.confirm}
+    forbid = {pattern for each in expectations for pattern in each.forbid}
+    deadline = time.monotonic() + config.timeout
+    found: dict[str, str] = {}
+    while wanted := sorted((confirm | forbid) - found.keys()):
+        for matches in server.search_log(wanted).values():
+            found = {pattern: lines[0] for pattern, lines in matches.items() if lines} | found
+        if confirm <= found.keys() or forbid & found.keys() or time.monotonic() >= deadline:
+            break
+        server.sleep(min(0.5, config.timeout))
+    return found
+
+
+def judge(expectations: Sequence[Expectation], found: Mapping[str, str]) -> Verdict:
+    confirm = [(each.patchset, pattern) for each in expectations for pattern in each.confirm]
+    forbid = [(each.patchset, pattern) for each in expectations for pattern in each.forbid]
+    missing = [(name, pattern) for name, pattern in confirm if pattern not in found]
+    forbidden = [(name, pattern) for name, pattern in forbid if pattern in found]
+    problems = [f"{name}: the log has '{_message(found[p])}'" for name, p in forbidden]
+    problems += [f"{name}: no line of this start matches '{p}'" for name, p in missing]
+    if problems:
+        verdict = failed(CHECK, "; ".join(problems), _waiver(missing[0][0]) if missing else "")
+    elif confirm or forbid:
+        seen = [f"{name}: {_message(found[pattern])}" for name, pattern in confirm]
+        verdict = passed(CHECK, "; ".join(seen) or "nothing forbidden was logged")
+    else:
+        return skipped(CHECK, "no patch set names a line to look for")
+    confirmed = len(confirm) - len(missing)
+    return verdict.showing(
+        {"confirmed": confirmed, "missing": len(missing), "forbidden": len(forbidden)}
+    )
+
+
+def _message(line: str) -> str:
+    return one_line(split_prefix(line)[1], 160)
+
+
+def _waiver(name: str) -> str:
+    return (
+        "The patch is in place, but nothing shows that it ran. If this model never reaches its "
+        f"code, waive it in the playbook: patchsets: [{{name: {name}, confirm: false}}]"
+    )

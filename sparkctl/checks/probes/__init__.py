@@ -1,0 +1,1 @@
+"""The requests behind each check, and the samples that they yield. Nothing here judges."""

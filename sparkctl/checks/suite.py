@@ -1,0 +1,149 @@
+"""Runs the checks that follow `health`, before a release and after it."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sparkctl.checks import commands, health, logs, output, thresholds
+from sparkctl.checks.answers import wrong_answers
+from sparkctl.checks.client import Client, ProbeFailed, connect
+from sparkctl.checks.comparisons import Comparison, Result, comparisons
+from sparkctl.checks.config import CHECK_NAMES, ChecksConfig
+from sparkctl.checks.evidence import Evidence
+from sparkctl.checks.logs import Expectation
+from sparkctl.checks.server import Server
+from sparkctl.checks.verdict import Row, Verdict, failed, skipped
+
+_COMPARED = ("prefix_cache", "output", "performance")
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdicts: tuple[Verdict, ...]
+    evidence: Evidence
+
+    @property
+    def passed(self) -> bool:
+        return not any(verdict.blocking for verdict in self.verdicts)
+
+    @property
+    def rows(self) -> tuple[Row, ...]:
+        return tuple(row for verdict in self.verdicts for row in verdict.rows)
+
+
+def measure_baseline(server: Server, config: ChecksConfig) -> Evidence | None:
+    """None when the server is down or frozen, or no check would compare with it."""
+    if not any(map(config.runs, _COMPARED)):
+        return None
+    try:
+        run = _Run(connect(server, config.health.request_timeout), config, None)
+    except ProbeFailed:
+        return None
+    for comparison in comparisons(run.client, config):
+        server.progress(f"measuring the baseline: {comparison.check}")
+        error = run.compare(comparison).error
+        if error and error.status == 0:
+            break
+    return run.evidence
+
+
+def judge(
+    server: Server,
+    config: ChecksConfig,
+    expectations: Sequence[Expectation],
+    baseline: Evidence | None,
+    *,
+    accept: Collection[str] = (),
+    on_verdict: Callable[[Verdict], None] = lambda _: None,
+) -> Judgement:
+    """Run every check, even after one has failed: finding the next would cost two more loads.
+
+    A `health` verdict is among them only if the server broke down meanwhile.
+    """
+    if not any(map(config.runs, CHECK_NAMES)):
+        return Judgement((), Evidence())
+    verdicts: list[Verdict] = []
+
+    def report(verdict: Verdict) -> None:
+        if verdict.blocking and verdict.check in accept and verdict.check in CHECK_NAMES:
+            verdict = verdict.excused("accepted")
+        verdicts.append(verdict)
+        on_verdict(verdict)
+
+    watch = health.Watch(server)
+    watch.fault()
+    run = None
+    try:
+        run = _Run(connect(server, config.health.request_timeout), config, baseline)
+        for verdict in run.verdicts(expectations):
+            report(verdict)
+        run.require_life()
+        breakdown = watch.fault()
+    except ProbeFailed as failure:
+        breakdown = watch.explain(failure)
+    if breakdown:
+        report(breakdown)
+    evidence = run.evidence if run else Evidence()
+    return Judgement(tuple(verdicts), evidence.model_copy(update={"verdicts": tuple(verdicts)}))
+
+
+class _Run:
+    """One pass over a live server. `ProbeFailed` escapes it only when that server is dead."""
+
+    def __init__(self, client: Client, config: ChecksConfig, baseline: Evidence | None) -> None:
+        self.client = client
+        self.config = config
+        self.evidence = Evidence(model=client.model.root or client.model.id, task=client.task)
+        self.baseline = baseline if baseline and baseline.compares_with(self.evidence) else None
+
+    def verdicts(self, expectations: Sequence[Expectation]) -> Iterator[Verdict]:
+        client, config, server = self.client, self.config, self.client.server
+        if self.baseline and self.baseline.task != client.task:
+            yield failed(health.CHECK, f"the server no longer does its task, {self.baseline.task}")
+            return
+        first_metrics = client.metrics() if config.runs("metrics") else None
+        unexercised = logs.exercise(client, expectations) if config.runs("logs") else None
+        if unexercised:
+            yield unexercised
+            self.require_life()
+        yield from self._compared()
+        if first_metrics:
+            yield thresholds.judge(config.metrics, first_metrics, client.metrics())
+        if config.runs("commands"):
+            yield commands.run(server, config.commands)
+        # Last, so that whatever any of the requests provoked is in the log.
+        if config.runs("logs") and not unexercised:
+            server.progress("searching the log")
+            yield logs.judge(expectations, logs.search(server, config.logs, expectations))
+
+    def compare(self, comparison: Comparison[Any]) -> Result:
+        result = comparison.run(self.client, self.baseline, self.config.attempts)
+        errors = {comparison.check: str(result.error)} if result.error else {}
+        found = {comparison.field: result.sample, "errors": self.evidence.errors | errors}
+        self.evidence = self.evidence.model_copy(update=found)
+        return result
+
+    def require_life(self) -> None:
+        connect(self.client.server, self.client.timeout)
+
+    def _compared(self) -> Iterator[Verdict]:
+        suited = {each.check: each for each in comparisons(self.client, self.config)}
+        for check in filter(self.config.runs, _COMPARED):
+            self.client.server.progress(f"checking {check}")
+            result = Result(skipped(check, "it does not apply to this kind of model"))
+            if check in suited:
+                result = self.compare(suited[check])
+            if result.error:
+                yield result.verdict
+                self.require_life()
+            elif check == output.CHECK:
+                yield self._with_own_prompts(result.verdict)
+            else:
+                yield result.verdict
+
+    def _with_own_prompts(self, verdict: Verdict) -> Verdict:
+        problems = wrong_answers(self.client, self.config.output.prompts)
+        if not problems:
+            return verdict
+        summary = "; ".join([verdict.summary, *problems] if verdict.blocking else problems)
+        return verdict.model_copy(update={"outcome": "fail", "blocking": True, "summary": summary})
