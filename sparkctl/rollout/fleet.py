@@ -1,0 +1,73 @@
+"""All the units of one run, connected."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from sparkctl.errors import BadInput
+from sparkctl.rollout.link import Link
+from sparkctl.rollout.parallel import each
+from sparkctl.rollout.project import Assignment
+from sparkctl.rollout.run import Run
+from sparkctl.rollout.unit import Unit
+
+
+class Fleet:
+    def __init__(self, assignments: Sequence[Assignment], run: Run) -> None:
+        self.run = run
+        self.units = [Unit(assignment, run) for assignment in assignments]
+        self.links = [link for unit in self.units for link in unit.links]
+
+    @property
+    def has_problems(self) -> bool:
+        return any(unit.has_problems for unit in self.units)
+
+    def each(self, work: Callable[[Unit], object], units: Sequence[Unit] | None = None) -> None:
+        """For steps before any change. Units that have been refused are passed over."""
+
+        def attempt(unit: Unit) -> None:
+            with unit.refusing():
+                work(unit)
+
+        chosen = self.units if units is None else units
+        each([unit for unit in chosen if not unit.has_problems], attempt, self.run.forks)
+
+    def connect(self) -> None:
+        def connect(unit: Unit) -> None:
+            unit.begin("connect", "connecting")
+            unit.each(Link.open)
+            for link in unit.links:
+                link.report.vllm_version = link.survey.install.vllm_version
+                link.report.before = link.report.release = link.survey.state.release.id
+                link.report.running = link.survey.service.running
+
+        self.each(connect)
+
+    def hold(self, units: Sequence[Unit]) -> None:
+        """One host comes first, so that of two controllers one gets all and the other none."""
+
+        def hold(unit: Unit) -> None:
+            unit.step = "hold"
+            unit.each(Link.hold, [unit.head])
+            unit.each(Link.hold)
+
+        self.each(hold, sorted(units, key=lambda unit: unit.head.name)[:1])
+        if not self.has_problems:
+            self.each(hold, units)
+
+    def require_services(self) -> None:
+        if bare := [link.name for link in self.links if link.target.setup.service is None]:
+            raise BadInput(
+                f"the inventory gives {bare[0]} no vllm_service, so nothing can restart it",
+                "`sparkctl doctor` finds the server and prints the lines to add.",
+            )
+
+
+@contextmanager
+def fleet_of(assignments: Sequence[Assignment], run: Run) -> Iterator[Fleet]:
+    fleet = Fleet(assignments, run)
+    try:
+        yield fleet
+        each(fleet.links, Link.release, run.forks)
+    finally:
+        for link in fleet.links:
+            link.close()

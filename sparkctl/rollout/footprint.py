@@ -1,0 +1,85 @@
+"""The committed release, held against the files that are on the host now."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from sparkctl.agent.messages import Move
+from sparkctl.agent.survey import Survey
+
+Condition = Literal["applied", "reset", "drifted"]
+Hashes = Mapping[str, str | None]
+
+# A process's start is known to a clock tick, and its boot time to a second.
+_START_TIME_ERROR = 2
+
+
+@dataclass(frozen=True)
+class Footprint:
+    survey: Survey
+
+    @property
+    def upgraded(self) -> bool:
+        """Another build of vLLM has been installed over the release."""
+        committed = self.survey.state.committed
+        if committed is None or not committed.change.release.files:
+            return False
+        return committed.change.identity != self.survey.install.identity
+
+    def paths(self, condition: Condition) -> list[str]:
+        return [m.path for m in self.survey.state.release.files if self._condition(m) == condition]
+
+    def pristine(self) -> dict[str, str | None]:
+        now = self.survey.hashes
+        return {
+            move.path: now[move.path] if self._condition(move) == "reset" else move.old
+            for move in self.survey.state.release.files
+        }
+
+    def moves_to(self, files: tuple[Move, ...]) -> tuple[Move, ...]:
+        """What turns the host's files into those of another release."""
+        now = {move.path: move.old for move in files} | dict(self.survey.hashes)
+        wanted = self.pristine() | {move.path: move.new for move in files}
+        return tuple(
+            Move(path, now[path], wanted[path])
+            for path in sorted(wanted)
+            if now[path] != wanted[path]
+        )
+
+    def flaw(self) -> str:
+        """Why the files are not the committed release's, if they aren't."""
+        if self.upgraded:
+            return f"vLLM {self.survey.install.vllm_version} was installed over the release"
+        if drifted := self.paths("drifted"):
+            return f"changed by hand: {', '.join(drifted)}"
+        if reset := self.paths("reset"):
+            return f"patches are gone, as after a reinstall: {', '.join(reset)}"
+        return ""
+
+    def staleness(self) -> str:
+        """Why the running server may not have loaded the files that are there, if so."""
+        survey, service = self.survey, self.survey.service
+        if not service.running:
+            return ""
+        if missing := unserved(survey.state.release.files, survey.served):
+            return f"the running server lacks the release's {', '.join(missing)}"
+        checked = survey.state.committed and survey.state.committed.start_id == service.start_id
+        if checked or survey.changed_at is None or service.started_at is None:
+            return ""
+        late = survey.changed_at > service.started_at + _START_TIME_ERROR
+        return "the server started before its files were last changed" if late else ""
+
+    def _condition(self, move: Move) -> Condition:
+        now = self.survey.hashes[move.path]
+        as_shipped = now is not None and now == self.survey.recorded.get(move.path)
+        if self.upgraded:
+            # pip leaves behind the files that a release added, and those of other packages.
+            left_behind = now is not None and now == move.new and not as_shipped
+            return "applied" if left_behind else "reset"
+        if now == move.new:
+            return "applied"
+        return "reset" if as_shipped or now == move.old else "drifted"
+
+
+def unserved(files: tuple[Move, ...], served: Hashes | None) -> list[str]:
+    return [] if served is None else [m.path for m in files if served.get(m.path) != m.new]

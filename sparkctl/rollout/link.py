@@ -1,0 +1,137 @@
+"""The controller's hold on one host, which outlasts a dropped connection."""
+
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from sparkctl.agent import loader
+from sparkctl.agent.host import Host
+from sparkctl.agent.lease import Claim
+from sparkctl.agent.survey import Survey
+from sparkctl.errors import SparkctlError
+from sparkctl.inventory import Target
+from sparkctl.rollout.run import Run
+from sparkctl.transport import open_pipe
+from sparkctl.transport.client import Client, P, R, Verb
+from sparkctl.transport.pipe import Unreachable
+
+# Beyond a verb's own timeout. The agent bounds each of its waits more tightly.
+PATIENCE = 1800
+RECONNECT_PAUSE = 1
+FAREWELL_PATIENCE = 10
+
+
+class Link:
+    survey: Survey
+    """The latest look at the host."""
+
+    def __init__(self, target: Target, lease: float, run: Run) -> None:
+        self.target = target
+        self.name = target.name
+        self.report = run.enrol(target.name, target.secrets)
+        self.needs_unbroken_lease = False
+        """While set, a reconnection that comes too late raises instead of carrying on."""
+        self._lease = lease
+        self._run = run
+        self._client: Client | None = None
+        self._held = False
+        self._reconnecting = threading.Lock()
+        self._give_up_at: float | None = None
+
+    def open(self) -> None:
+        self.survey = self._connect()
+
+    def look(self) -> Survey:
+        self.survey = self.call(Host.survey)
+        return self.survey
+
+    def hold(self) -> None:
+        if not self._held:
+            self._claim()
+            self._held = True
+
+    def release(self) -> None:
+        """Free the host before returning, so that the next command does not find it busy."""
+        if self._client and self._held:
+            self._held = False
+            with suppress(SparkctlError):
+                reply = self._client.send(Host.disconnect)
+                self._client.result(Host.disconnect, reply, FAREWELL_PATIENCE)
+
+    def close(self) -> None:
+        self._held = False
+        if self._client:
+            self._client.close()
+
+    def call(self, verb: Verb[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Verbs can be repeated, so a held host is asked again over a new connection."""
+        return self.call_until(lambda: None, verb, *args, **kwargs)
+
+    def call_until(
+        self, poll: Callable[[], None], verb: Verb[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        """The same, but `poll` may raise to stop waiting."""
+        while True:
+            client = self._client
+            try:
+                result = self._ask(poll, verb, *args, **kwargs)
+            except Unreachable as cause:
+                if not self._held:
+                    raise
+                self._reconnect(client, cause, poll)
+                if verb is Host.run:
+                    raise SparkctlError("the link broke while the command ran") from None
+            else:
+                self._give_up_at = None
+                return result
+
+    def _ask(self, poll: Callable[[], None], verb: Verb[..., R], /, *args: Any, **kwargs: Any) -> R:
+        assert self._client
+        patience = PATIENCE + kwargs.get("timeout", 0)
+        return self._client.result(verb, self._client.send(verb, *args, **kwargs), patience, poll)
+
+    def _connect(self) -> Survey:
+        endpoint = self.target.endpoint
+        pipe = open_pipe(endpoint, loader.command(endpoint.python, "serve"))
+        self._client = Client(pipe, silence=min(30, max(4, self._lease / 4)))
+        return self._ask(lambda: None, Host.open, self.target.setup)
+
+    def _claim(self) -> bool:
+        assert self._client
+        holder = f"{self._run.report.by} (sparkctl {self._run.report.command}, pid {os.getpid()})"
+        claim = Claim(self._run.id, holder, self._lease, connection=secrets.token_hex(6))
+        unbroken = self._ask(lambda: None, Host.hold, claim)
+        self._client.keep_lease(self._lease)
+        return unbroken
+
+    def _reconnect(self, broken: Client | None, cause: Unreachable, poll: Callable[[], None]) -> None:
+        with self._reconnecting:
+            if self._client is not broken:
+                return
+            if self._give_up_at is None:
+                self._give_up_at = time.monotonic() + self._lease
+                self._run.tell([self.name], "warning", f"reconnecting: {cause.message}")
+            unbroken = self._rejoin(self._give_up_at, cause, poll)
+        if self.needs_unbroken_lease and not unbroken:
+            raise SparkctlError(
+                "the link came back only after the lease had ended, so the change was given up",
+                "Run the command again; a larger confirm_timeout rides out longer gaps.",
+            )
+
+    def _rejoin(self, deadline: float, cause: Unreachable, poll: Callable[[], None]) -> bool:
+        while time.monotonic() < deadline:
+            poll()
+            try:
+                self._connect()
+                return self._claim()
+            except Unreachable as latest:
+                cause = latest
+                time.sleep(RECONNECT_PAUSE)
+            except SparkctlError as refusal:  # it is there, and someone else's now
+                self.close()
+                raise Unreachable(refusal.message) from None
+        raise Unreachable(f"lost, and not back within {self._lease:g} s: {cause.message}")

@@ -1,0 +1,108 @@
+"""One invocation: its identity, its report, and the signal to give up."""
+
+import getpass
+import os
+import secrets
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from sparkctl.errors import SparkctlError
+from sparkctl.rollout.reports import Event, EventKind, HostReport, Outcome, Problem, Report
+from sparkctl.text import redact
+
+Observer = Callable[[Event], None]
+DEFAULT_FORKS = 64
+
+
+class Cancelled(SparkctlError):
+    """The unit did nothing wrong, and gives up its change all the same."""
+
+
+class Run:
+    def __init__(self, command: str, observer: Observer | None, forks: int | None) -> None:
+        self.id = secrets.token_hex(6)
+        self.forks = forks or DEFAULT_FORKS
+        self.secrets: set[str] = set()
+        self.report = Report(command=command, id=self.id, by=_operator(), started_at=time.time())
+        self._observer = observer
+        self._began = time.monotonic()
+        self._telling = threading.RLock()
+        self._cancelled = ""
+
+    def enrol(self, host: str, host_secrets: Iterable[str]) -> HostReport:
+        self.secrets.update(host_secrets)
+        return self.report.hosts.setdefault(host, HostReport())
+
+    def redact(self, text: str) -> str:
+        return redact(text, self.secrets)
+
+    def tell(self, hosts: Sequence[str], kind: EventKind, text: str, tag: str = "") -> None:
+        with self._telling:
+            event = Event(self._elapsed(), tuple(hosts), kind, self.redact(text), tag)
+            if kind != "progress":
+                self.report.events.append(event)
+            if self._observer:
+                self._observer(event)
+
+    def warn(self, hosts: Sequence[str], text: str) -> None:
+        for host in hosts:
+            self.report.hosts[host].warnings.append(self.redact(text))
+        self.tell(hosts, "warning", text)
+
+    def blame(self, host: str, step: str, error: SparkctlError, cause: str = "") -> None:
+        problem = Problem(step, *map(self.redact, (error.message, error.hint, cause)))
+        self.report.hosts[host].problems.append(problem)
+        self.tell([host], "failure", (cause or problem.message).partition("\n")[0], step)
+
+    def conclude(self, hosts: Sequence[str], outcome: Outcome) -> None:
+        for host in hosts:
+            self.report.hosts[host].outcome = outcome
+        self.tell(hosts, "outcome", outcome.replace("-", " "), outcome)
+
+    def finish(self) -> Report:
+        self.report.seconds = self._elapsed()
+        return self.report
+
+    def cancel(self, why: str) -> None:
+        self._cancelled = self._cancelled or why
+
+    def raise_if_cancelled(self) -> None:
+        if self._cancelled:
+            raise Cancelled(self._cancelled)
+
+    @contextmanager
+    def deferring_signals(self) -> Iterator[None]:
+        """The first Ctrl-C or SIGTERM cancels, so that units undo in view. The second raises."""
+
+        def on_signal(*_: object) -> None:
+            if self.report.interrupted:
+                raise KeyboardInterrupt
+            self.report.interrupted = True
+            self.cancel("interrupted")
+            # A handler must not take locks that the thread which it interrupts may hold.
+            text = "interrupted: undoing what is pending; Ctrl-C again leaves that to the hosts"
+            threading.Thread(target=self.tell, args=((), "warning", text), daemon=True).start()
+
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+        former = {number: signal.signal(number, on_signal) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in former.items():
+                signal.signal(number, handler)
+
+    def _elapsed(self) -> float:
+        return round(time.monotonic() - self._began, 3)
+
+
+def _operator() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,69 @@
+"""A unit, as the checks see it."""
+
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from sparkctl.agent.host import Host
+from sparkctl.agent.messages import CommandResult, HttpReply, ServiceStatus
+from sparkctl.rollout.link import Link
+from sparkctl.rollout.unit import Unit
+
+R = TypeVar("R")
+
+
+class UnitServer:
+    def __init__(self, unit: Unit, *, cancellable: bool = True) -> None:
+        """An undo can't be cancelled: it is what a cancellation asks for."""
+        self._unit = unit
+        self._redact = unit.run.redact
+        self._poll = unit.run.raise_if_cancelled if cancellable else lambda: None
+
+    def http(
+        self, path: str, body: Mapping[str, object] | None = None, *, timeout: float
+    ) -> HttpReply:
+        head = self._unit.head
+        headers = {"Content-Type": "application/json"}
+        if head.target.api_key:
+            headers["Authorization"] = f"Bearer {head.target.api_key}"
+        data = None if body is None else json.dumps(body).encode()
+        self._poll()
+        return head.call_until(self._poll, Host.http, path, data, headers, timeout=timeout)
+
+    def status(self) -> Mapping[str, ServiceStatus]:
+        return self._by_host(lambda link: link.call_until(self._poll, Host.service_status))
+
+    def search_log(
+        self, patterns: Sequence[str], limit: int = 1
+    ) -> Mapping[str, Mapping[str, Sequence[str]]]:
+        def search(link: Link) -> dict[str, list[str]]:
+            found = link.call_until(self._poll, Host.search_log, patterns, limit)
+            return {pattern: [*map(self._redact, found.get(pattern, ()))] for pattern in patterns}
+
+        return self._by_host(search)
+
+    def log_tail(self, lines: int) -> Mapping[str, Sequence[str]]:
+        return self._by_host(lambda link: [*map(self._redact, link.call(Host.log_tail, lines))])
+
+    def run(self, command: str, *, timeout: float) -> CommandResult:
+        head = self._unit.head
+        env = {"SPARKCTL_HOST": head.name, "VLLM_URL": head.target.setup.url}
+        if head.target.api_key:
+            env["VLLM_API_KEY"] = head.target.api_key
+        done = head.call_until(self._poll, Host.run, command, env, timeout=timeout)
+        return replace(done, output=self._redact(done.output))
+
+    def sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self._poll()
+            time.sleep(min(left, 0.1))
+
+    def progress(self, text: str) -> None:
+        self._unit.run.tell(self._unit.names, "progress", text, self._unit.step)
+
+    def _by_host(self, work: Callable[[Link], R]) -> dict[str, R]:
+        self._poll()
+        return dict(zip(self._unit.names, self._unit.each(work), strict=True))

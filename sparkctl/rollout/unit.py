@@ -1,0 +1,92 @@
+"""The hosts that stop, start and roll back together."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from sparkctl.agent.host import Host
+from sparkctl.errors import SparkctlError
+from sparkctl.rollout.link import Link
+from sparkctl.rollout.parallel import each
+from sparkctl.rollout.project import Assignment
+from sparkctl.rollout.run import Run
+
+R = TypeVar("R")
+HOOK_TIMEOUT = 600
+
+
+class RankError(SparkctlError):
+    """Says which of a unit's hosts an error came from."""
+
+    def __init__(self, host: str, error: SparkctlError) -> None:
+        super().__init__(error.message, error.hint)
+        self.host = host
+        self.error = error
+
+
+def underlying(error: SparkctlError) -> SparkctlError:
+    return error.error if isinstance(error, RankError) else error
+
+
+class Unit:
+    def __init__(self, assignment: Assignment, run: Run) -> None:
+        self.play, self.recipe, self.run = assignment.play, assignment.recipe, run
+        self.links = [Link(rank, self.play.confirm_timeout, run) for rank in assignment.ranks]
+        self.head = self.links[0]
+        self.names = [link.name for link in self.links]
+        self.step = "connect"
+        run.secrets.update(self.recipe.secrets)
+
+    def begin(self, step: str, text: str = "") -> None:
+        self.step = step
+        self.run.tell(self.names, "step", text or step, step)
+
+    def each(self, work: Callable[[Link], R], links: Sequence[Link] | None = None) -> list[R]:
+        def on_rank(link: Link) -> R:
+            try:
+                return work(link)
+            except SparkctlError as error:
+                raise RankError(link.name, error) from error
+
+        return each(self.links if links is None else links, on_rank)
+
+    def blame(self, error: SparkctlError, cause: str = "") -> None:
+        host = error.host if isinstance(error, RankError) else self.head.name
+        self.run.blame(host, self.step, error, cause)
+
+    @contextmanager
+    def refusing(self) -> Iterator[None]:
+        """Turn an error that comes before any change into the unit's outcome."""
+        try:
+            yield
+        except SparkctlError as error:
+            self.blame(error)
+            self.run.conclude(self.names, "refused")
+
+    @property
+    def has_problems(self) -> bool:
+        return any(link.report.problems for link in self.links)
+
+    def stop(self) -> None:
+        self.each(lambda link: link.call(Host.stop))
+
+    def start(self) -> None:
+        """Call it only once every rank has stopped, or they race each other's rendezvous."""
+        order = [self.links[1:], [self.head]]
+        for ranks in order if self.head.target.start_order == "workers_first" else order[::-1]:
+            self.each(lambda link: link.call(Host.start), ranks)
+
+    def run_hooks(self, commands: Sequence[str], release: str) -> None:
+        def on_rank(link: Link) -> None:
+            env = {
+                "SPARKCTL_HOST": link.name,
+                "SPARKCTL_RANK": str(link.target.rank),
+                "SPARKCTL_RELEASE": release,
+            }
+            for command in commands:
+                done = link.call(Host.run, command, env, timeout=HOOK_TIMEOUT)
+                if done.exit_code != 0:
+                    how = "timed out" if done.exit_code is None else f"exited {done.exit_code}"
+                    raise SparkctlError(f"`{command}` {how}\n{done.output[-2000:]}".strip())
+
+        self.each(on_rank)
