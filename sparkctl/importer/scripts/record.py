@@ -44,7 +44,7 @@ def record(script: Script, base: Base, options: RunOptions) -> Capture:
 
 
 def _best_outcome(runner: Runner, scratch: Scratch) -> Outcome:
-    """The first run that succeeds, or else the one that came furthest."""
+    """The first run that leaves no doubt, or else the one that came furthest."""
 
     def attempt(layout: Layout) -> Outcome:
         run = runner.run(layout)
@@ -52,19 +52,18 @@ def _best_outcome(runner: Runner, scratch: Scratch) -> Outcome:
         scratch.reset()
         return outcome
 
-    failures = []
+    outcomes: list[Outcome] = []
     for layout in _layouts(runner):
         outcome = attempt(layout)
         if outcome.run.exit_code is None:
             return outcome
         if runner.bubblewrap and _may_visit_twice(runner.script):
-            single = attempt(replace(layout, locations=layout.locations[:1]))
-            if not single.fault and len(single.changes) >= len(outcome.changes):
-                return single
-        if not outcome.fault:
-            return outcome
-        failures.append(outcome)
-    return max(failures, key=lambda failure: len(failure.changes))
+            outcomes.append(attempt(replace(layout, locations=layout.locations[:1])))
+        outcomes.append(outcome)
+        best = max(outcomes, key=lambda each: each.merit)
+        if not best.fault and not best.doubts():
+            break
+    return best
 
 
 def _may_visit_twice(script: Script) -> bool:

@@ -12,7 +12,7 @@ from sparkctl.text import counted, redact
 
 _SHOWN_LINES = 40
 _DOUBT = re.compile(
-    r"\b(skip(s|ped|ping)?|already|not (found|applicable|applied|present|patched)|no such file"
+    r"\b(skip(ped|ping|(?-i:(?<=SKIP))|(?=[]:]|$))|already|not (found|applicable|applied|present|patched)|no such file"
     r"|(can|could|did|does) ?(no|n')t|can't|unable to|fail(s|ed|ure)?|warn(ing)?|error|missing"
     r"|ignor(ed|ing)|with fuzz|read-only file system|traceback)\b",
     re.IGNORECASE,
@@ -43,13 +43,19 @@ class Outcome:
         if self.run.exit_code is None:
             return "did not finish in time (see --timeout)"
         if self.run.exit_code != 0:
-            half = f" and is half-applied, having changed {listed(changed)}" if changed else ""
+            made = [path for path in changed if not path.endswith((".orig", ".rej"))]
+            half = f" and is half-applied, having changed {listed(made)}" if made else ""
             return f"failed with exit code {self.run.exit_code}{half}"
         if rejects := [path for path in changed if path.endswith(".rej")]:
             return f"exited with 0, but left rejected hunks in {listed(rejects)}"
         if not changed:
             return "changed nothing in site-packages"
         return None
+
+    @property
+    def merit(self) -> tuple[int, bool]:
+        """A success counts only if no failure came further, or it may be a half of the work."""
+        return sum(change.old is not None for change in self.changes), self.fault is None
 
     def refusal(self, fault: str, target: str) -> Refused:
         lines = _OUTER_FRAMES.sub("", redact(self.run.output)).strip("\n").splitlines()
@@ -80,9 +86,12 @@ class Outcome:
 
     def _hints(self) -> list[str]:
         hints = []
-        if missing := _MISSING_MODULE.findall(self.run.output):
-            names = listed(f"{name}.py" for name in {*missing, *absent_modules(self.script)})
-            hints.append(f"Missing: {names}. Helpers belong beside the script.")
+        if missing := set(_MISSING_MODULE.findall(self.run.output)):
+            names = listed(missing | absent_modules(self.script))
+            hints.append(
+                f"Missing modules: {names}. Put a helper's .py file beside the script; "
+                "for a package, import against a --root that has it."
+            )
         if re.search(r"^usage:|sys\.argv\[|\$?1: ", self.run.output, re.IGNORECASE | re.MULTILINE):
             hints.append("Arguments go after `--`, where {root} stands for site-packages.")
         kinds = {kind for kind, _ in self.run.uncaptured}
