@@ -88,7 +88,7 @@ class _Builder:
     def _node(self, event: Any, depth: int) -> _Node:
         place = Place(self._source, event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event.anchor, place, depth)
+            return self._alias(str(event.anchor), place, depth)
         count_before = self._count
         self._check_limits(1, depth, place)
         if isinstance(event, yaml.ScalarEvent):

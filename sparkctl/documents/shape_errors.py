@@ -60,7 +60,7 @@ def explain_mismatch(
     else:
         problem, hint = _wrong_value(fault.error)
     steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
-    label = re.sub(r"^(\[\d+\])?\.", "", name + steps)
+    label = re.sub(r"^(\[\d+\])?(\.|$)", "", name + steps)
     return fault.place.error(f"{label}: {problem}" if label else problem, hint)
 
 
@@ -68,10 +68,10 @@ def _locate(error: ErrorDetails, data: Any, place: Place) -> _Fault:
     """Follow an error into the data, passing over the steps that only name a union's branch."""
     path: KeyPath = ()
     for step in error["loc"][1:]:
-        keys = range(len(data)) if isinstance(data, list) else data
-        if isinstance(data, dict | list) and step in keys:
+        children = dict(enumerate(data)) if isinstance(data, list) else data
+        if isinstance(children, dict) and step in children:
             place = getattr(data, "places", {}).get(step, place)
-            data, path = data[step], (*path, step)
+            data, path = children[step], (*path, step)
     return _Fault(error, path, place)
 
 

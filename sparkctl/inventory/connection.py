@@ -57,10 +57,9 @@ def endpoint(scope: Scope) -> Endpoint:
         return [f"ansible_{plugin}{option}" for plugin in plugins]
 
     login, _, address = (scope.text(*spellings("host")) or scope.host.name).rpartition("@")
-    user = login or scope.text(*spellings("user"))
-    _check_word(scope, address, "address", spellings("host"))
-    if user:
-        _check_word(scope, user, "user name", spellings("user"))
+    # As with ssh, a user that the inventory sets outranks one before the @.
+    user_is_set = any(name in scope.host.vars for name in spellings("user"))
+    user = login if login and not user_is_set else scope.text(*spellings("user"))
     key_file = scope.text(*spellings("private_key_file"))
     return Endpoint(
         address=address,
@@ -82,15 +81,6 @@ def _connection(scope: Scope) -> _Connection | None:
         hint = suggestion(name, _CONNECTIONS) or "Use ssh, paramiko or local."
         raise scope.error("ansible_connection", f"is {name!r}, which is not supported", hint)
     return _CONNECTIONS[name]
-
-
-def _check_word(scope: Scope, word: str, what: str, spellings: list[str]) -> None:
-    """ssh would take a leading dash for an option, and hands both words to a proxy's shell."""
-    if re.fullmatch(r"\w[\w.@%:+\\-]*|:[\w.:%]+", word):
-        return
-    name = scope.find(*spellings)
-    place = scope.place(name) if name else scope.host.place
-    raise place.error(f"{word!r} is not a valid {what} for {scope.host.name}")
 
 
 def _ssh_args(scope: Scope) -> tuple[str, ...]:

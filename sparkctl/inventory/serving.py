@@ -1,6 +1,5 @@
 """The `vllm_*` and `sparkctl_*` variables: how a host serves, and with which others."""
 
-import dataclasses
 import functools
 import re
 from collections.abc import Iterable, Sequence
@@ -10,7 +9,7 @@ from urllib.parse import urlsplit
 import pydantic
 
 from sparkctl.agent.settings import ServiceSettings, Setup
-from sparkctl.documents import Table, suggestion, validate
+from sparkctl.documents import Table, parse_yaml, suggestion, validate
 from sparkctl.documents.spelling import one_slip_apart
 from sparkctl.inventory.host import Host
 from sparkctl.inventory.listing import is_secret_name
@@ -133,6 +132,8 @@ def _service(scope: Scope) -> ServiceSettings | None:
     value = scope.value(name) if name else None
     if name is None or value is None:
         return None
+    if isinstance(value, str) and value.startswith("{"):  # JSON in an INI file, or in -e
+        value = parse_yaml(value, f"{scope.place(name)}: {name}")
     kinds = f"The kinds are {', '.join(_kinds())}."
     if not isinstance(value, dict) or "kind" not in value:
         raise scope.error(name, "should be a mapping with a 'kind'", kinds)
@@ -146,8 +147,4 @@ def _service(scope: Scope) -> ServiceSettings | None:
     if isinstance(settings.get("env"), Table):
         settings["env"] = settings["env"].as_written()
     service: ServiceSettings = validate(settings, _kinds()[kind], scope.place(name), name)
-    for field in dataclasses.fields(service):
-        number = getattr(service, field.name)
-        if isinstance(number, int | float) and number < 0 and field.name in settings:
-            raise settings.places[field.name].error(f"{name}.{field.name}: can't be negative")
     return service
