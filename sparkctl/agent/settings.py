@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+_CONTAINER_NAME = r"[A-Za-z0-9*][A-Za-z0-9_.*-]*"
+
 
 @dataclass(frozen=True, kw_only=True)
 class RestartSettings:
@@ -35,9 +37,7 @@ class ProcessSettings(RestartSettings):
         super().__post_init__()
         if not self.command.strip() or "\0" in self.command:
             raise ValueError("command must be a line of shell, such as `vllm serve MODEL`")
-        for name in self.env:
-            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-                raise ValueError(f"env: {name!r} is not the name of a variable")
+        _check_variables(self.env)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +69,16 @@ class ContainerSettings(RestartSettings):
     container_log: str | None = None
     """A file in the container where the server logs, if not to `docker logs`."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not re.fullmatch(_CONTAINER_NAME, self.name) or "*" in self.name:
+            raise ValueError(f"name: {self.name!r} is not the name of a container")
+        _check_texts(self, "command", "container_log")
+
+    @property
+    def container(self) -> str:
+        return self.name
+
 
 @dataclass(frozen=True, kw_only=True)
 class CommandSettings(RestartSettings):
@@ -98,6 +108,39 @@ class CommandSettings(RestartSettings):
     """What a start does when the container's files are not those planned against."""
     shared_files: tuple[str, ...] = ()
     """Files of the release that the launcher's later mods edit too."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        logs = ("log_file", "container_log", "log_command")
+        _check_texts(self, "start", "stop", "status", "cwd", "image", "mod_dir", *logs)
+        _check_variables(self.env)
+        if self.container is not None and not re.fullmatch(_CONTAINER_NAME, self.container):
+            raise ValueError(f"container: {self.container!r} is not the name of a container")
+        if not (self.start or self.stop or self.status or self.container or self.image):
+            raise ValueError("give `start` and `stop`, the commands that you run by hand")
+        if sum(getattr(self, name) is not None for name in logs) > 1:
+            raise ValueError("give only one of log_file, container_log and log_command")
+        if not self.container and (
+            self.container_log or (self.image and (self.start or self.stop))
+        ):
+            raise ValueError("give `container`, the name that `docker ps` shows for the server")
+        if not self.image and (self.mod_dir or self.shared_files or self.on_mismatch != "fail"):
+            raise ValueError("mod_dir, on_mismatch and shared_files need an `image`")
+
+
+def _check_texts(settings: RestartSettings, *names: str) -> None:
+    for name in names:
+        text = getattr(settings, name)
+        if text is not None and (not text.strip() or "\0" in text):
+            raise ValueError(f"{name} must be some text, or be left out")
+    if not (getattr(settings, "container_log", None) or "/").startswith("/"):
+        raise ValueError("container_log must be an absolute path")
+
+
+def _check_variables(env: dict[str, str]) -> None:
+    for name in env:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError(f"env: {name!r} is not the name of a variable")
 
 
 ServiceSettings = ProcessSettings | SystemdSettings | ContainerSettings | CommandSettings

@@ -52,7 +52,7 @@ def main(folder: Path) -> None:
 
 def due_release(folder: Path) -> Document:
     """The boot gate: a pending release starts only while its rollout is still watching."""
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(FileNotFoundError, Failure):
         if lease_runs(load(folder / LEASE)):
             return load(folder / PENDING)
     return load(folder / RELEASE)

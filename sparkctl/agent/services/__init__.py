@@ -16,6 +16,14 @@ def make_service(setup: Setup, folder: Path) -> Service | None:
         from .systemd import SystemdService
 
         return SystemdService(settings, setup, folder)
+    if settings.kind == "container":
+        from .container import ContainerService
+
+        return ContainerService(settings, setup, folder)
+    if settings.kind == "command":
+        from .command import CommandService
+
+        return CommandService(settings, setup, folder)
     from .process import ProcessService
 
     return ProcessService(settings, setup, folder)

@@ -1,0 +1,131 @@
+"""Whether a server runs that the user's own commands start.
+
+`start` may stay in the foreground or return at once, long before there is a port or even a
+container. So a start counts as running until it has failed, or until a server that was seen has
+gone. Looking adds to the start's notes, and changes nothing else.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .. import docker
+from ..messages import ServiceStatus
+from ..settings import CommandSettings
+from . import procfs
+from .launch import Launch
+from .occupants import Occupants, is_helper, is_vllm
+from .ports import Listener, Port
+from .starts import Start
+
+UNSEEN_PATIENCE = 3600
+"""Seconds for which a server that can't be seen is taken to be loading."""
+IDLE_PATIENCE = 60
+"""Seconds for which a new container may idle after its launcher has returned."""
+STATUS_PATIENCE = 10
+"""Seconds before the user's `status` is believed."""
+
+
+@dataclass(frozen=True)
+class Observer:
+    settings: CommandSettings
+    launch: Launch
+    port: Port
+    headless: bool
+    ask_status: Callable[[], bool | None]
+    """What the user's `status` says, if there is one."""
+
+    def status(self) -> ServiceStatus:
+        if self.settings.container:
+            return self._of_container(self.settings.container)
+        return self._of_host()
+
+    def left_a_server(self, start: Start) -> bool:
+        """Whether `start` has returned, and left what looks like vLLM in the background."""
+        members = start.members() if start.exit_code() == 0 else set()
+        found = any(is_vllm(p) or ("python" in p.name and not is_helper(p)) for p in members)
+        if found:
+            self.launch.notes.add("server")
+        return found
+
+    def _of_host(self) -> ServiceStatus:
+        notes, start = self.launch.notes, self.launch.current()
+        said, listeners = self.ask_status(), self.port.listeners()
+        serving = bool(listeners) if said is None else said
+        socket = min(listeners, key=lambda each: each.inode, default=None)
+        if start and serving:
+            notes.add("server")
+        if start and socket:
+            notes.add("socket", socket.file)
+            if not start.is_led() and notes.get("socket") != socket.file:
+                start = None  # Somebody has restarted it since.
+        if start and (serving or self._is_loading(start, told=said is not None)):
+            return ServiceStatus(True, start.id, start.leader.started_at(), detail="running")
+        if serving:
+            start_id = socket and f"{socket.file}@{procfs.boot_id()}"
+            started_at = socket and _held_since(socket)
+            return ServiceStatus(True, start_id, started_at, detail="started by somebody else")
+        start_id, foreign = start.id if start else None, self.port.foreign()
+        return ServiceStatus(False, start_id, foreign=foreign, detail=self.launch.ending())
+
+    def _is_loading(self, start: Start, told: bool) -> bool:
+        if start.is_led() or self.left_a_server(start):
+            return True
+        patience = STATUS_PATIENCE if told and self.settings.start else UNSEEN_PATIENCE
+        recent = time.time() - start.leader.started_at() < patience
+        return start.exit_code() == 0 and recent and not self.launch.notes.has("server")
+
+    def _of_container(self, name: str) -> ServiceStatus:
+        # In this order, a container that has just appeared or gone is never judged by a launch
+        # that had not yet ended when we looked.
+        start, container = self.launch.current(), docker.find(name)
+        if container is None or not container.is_up:
+            return self._without_container(start, container)
+        occupants = Occupants.of(container)
+        if start:
+            self.launch.notes.add("container")
+            if any(map(is_vllm, occupants.everyone)):
+                self.launch.notes.add("server")
+        running = container.state == "running" and self._serves(occupants, start)
+        idle = container.state == "running" and not running
+        return ServiceStatus(
+            running,
+            start_id=start.id if start else container.run_id,
+            started_at=container.started_at,
+            restarts=container.restarts,
+            foreign=occupants.foreign(self.port),
+            detail=container.describe() + (f", but {self.launch.ending()}" if idle else ""),
+        )
+
+    def _serves(self, occupants: Occupants, start: Start | None) -> bool:
+        said = self.ask_status()
+        if occupants.serve(self.headless) if said is None else said:
+            return True
+        if start is None or start.exit_code() or self.launch.notes.has("server"):
+            return False
+        young = time.time() - occupants.container.started_at < IDLE_PATIENCE
+        return young or not self.settings.start or bool(start.members())
+
+    def _without_container(
+        self, start: Start | None, container: docker.Container | None
+    ) -> ServiceStatus:
+        if start and not start.exit_code():
+            detail = "starting" if self.settings.start else "waiting for the head to start it"
+            return ServiceStatus(True, start.id, start.leader.started_at(), detail=detail)
+        latest = self.launch.launcher.latest()
+        found = container.describe() if container else f"no container {self.settings.container}"
+        return ServiceStatus(
+            False,
+            start_id=latest.id if latest else None,
+            restarts=container.restarts if container else 0,
+            foreign=self.port.foreign(),
+            detail=f"{found}; {self.launch.ending()}",
+        )
+
+
+def holders(socket: Listener) -> list[procfs.Process]:
+    return [each for each in procfs.processes() if socket.file in (each.open_files() or ())]
+
+
+def _held_since(socket: Listener) -> float | None:
+    return min((process.started_at() for process in holders(socket)), default=None)

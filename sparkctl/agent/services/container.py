@@ -1,0 +1,112 @@
+"""A named Docker container that lives on, with vLLM as its own command or started by exec."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from .. import docker
+from ..errors import AgentError
+from ..messages import ServiceStatus
+from ..settings import ContainerSettings, Setup
+from . import log_sources, logs, memory
+from .base import Service
+from .logfile import Mark
+from .notes import Notes
+from .occupants import Occupants, is_idle, pid_inside
+from .ports import Port
+
+# The command comes by the environment, which `ps` doesn't show. Its output joins the container's.
+_EXEC = """\
+exec >>"$1" 2>&1
+PATH="${2:+$2:}$PATH"
+set --
+eval "unset SPARKCTL_COMMAND; $SPARKCTL_COMMAND"
+echo "[sparkctl] the server exited with code $?"
+"""
+
+
+class ContainerService(Service):
+    def __init__(self, settings: ContainerSettings, setup: Setup, folder: Path) -> None:
+        self._settings, self._setup, self._folder = settings, setup, folder
+        self._port = Port(setup)
+        self._notes = Notes(folder)
+
+    def check(self) -> None:
+        container = docker.require(self._settings.name)
+        first = Occupants.of(container).first
+        if first and is_idle(first) and not self._settings.command:
+            raise AgentError(
+                f"container {container.name} only idles by itself, so a restart would not bring "
+                "vLLM back. Set `command` to the line that you run with `docker exec`"
+            )
+        memory.check_room(self._settings)
+
+    def status(self) -> ServiceStatus:
+        container = docker.find(self._settings.name)
+        if container is None:
+            detail = f"there is no container {self._settings.name}"
+            return ServiceStatus(False, foreign=self._port.foreign(), detail=detail)
+        occupants = Occupants.of(container)
+        running = self._serves(occupants)
+        idle = container.state == "running" and not running
+        return ServiceStatus(
+            running,
+            start_id=container.run_id if container.started_at else None,
+            started_at=container.started_at or None,
+            restarts=container.restarts,
+            foreign=occupants.foreign(self._port),
+            detail=container.describe() + (", but no server runs in it" if idle else ""),
+        )
+
+    def stop(self) -> None:
+        container = docker.find(self._settings.name)
+        if container and container.is_up:
+            Occupants.of(container).stop(self._settings.stop_timeout)
+
+    def start(self) -> None:
+        container = docker.require(self._settings.name)
+        if container.is_up:
+            if self._serves(Occupants.of(container)):
+                return
+            self.stop()  # An engine may have outlived its parent.
+        self._port.require_free()
+        memory.make_room(self._settings, self._folder)
+        self._notes.begin(self._mark(container))
+        docker.call("start", container.id)
+        if self._settings.command:
+            self._exec(self._settings.command)
+
+    def search_log(self, patterns: Sequence[str], limit: int) -> dict[str, list[str]]:
+        return logs.search(self._log(None), patterns, limit)
+
+    def log_tail(self, lines: int) -> list[str]:
+        return logs.tail(self._log(lines), lines)
+
+    def _serves(self, occupants: Occupants) -> bool:
+        if occupants.container.state != "running":
+            return False
+        return not self._settings.command or occupants.visitors().serve(not self._setup.listens)
+
+    def _exec(self, command: str) -> None:
+        container = docker.require(self._settings.name)
+        first = Occupants.of(container).first
+        output = f"/proc/{(first and pid_inside(first)) or 1}/fd/1"
+        script = ["sh", "-c", _EXEC, "sparkctl", output, os.path.dirname(self._setup.vllm_python)]
+        options = ["--detach", "--env=SPARKCTL_COMMAND", "--env=PYTHONUNBUFFERED=1"]
+        docker.call("exec", *options, container.id, *script, env={"SPARKCTL_COMMAND": command})
+
+    def _mark(self, container: docker.Container) -> Mark:
+        with contextlib.suppress(OSError):  # A full disk must not stop a start.
+            if path := self._settings.container_log:
+                return log_sources.mark_of(log_sources.file_inside(container, path))
+        return Mark()
+
+    def _log(self, lines: int | None) -> Iterator[bytes]:
+        container = docker.find(self._settings.name)
+        if container is None:
+            return
+        yield from log_sources.output(container, self._notes.began(), lines)
+        if path := self._settings.container_log:
+            whole = log_sources.file_inside(container, path)
+            yield from log_sources.since(self._notes.mark(), whole)

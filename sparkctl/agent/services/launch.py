@@ -1,0 +1,110 @@
+"""The latest start that the `command` kind made: the user's launcher, and its log's recorder."""
+
+import dataclasses
+import inspect
+import json
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..settings import CommandSettings, ProcessSettings, Setup
+from . import recorder, starts
+from .logfile import LogFile, Mark
+from .notes import Notes
+from .occupants import is_vllm
+from .process import ProcessService
+from .procfs import Process
+from .starts import Start
+from .stopping import terminate, wait_until
+
+_RECORDER = 'exec "$SPARKCTL_PYTHON" -I -S -c "import os;exec(os.environ[\'SPARKCTL_SOURCE\'])"'
+_FLUSH_TIMEOUT = 15
+
+
+class Job:
+    """A line of shell that runs detached, with its output and its exit code on record."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def start(self, command: str, cwd: str | None, env: dict[str, str], python: str = "") -> None:
+        settings = ProcessSettings(
+            kind="process", command=command, cwd=cwd, env=env, free_memory_gib=0
+        )
+        ProcessService(settings, Setup(vllm_python=python, listens=False), self._folder).start()
+
+    def latest(self) -> Start | None:
+        return next(reversed(starts.recorded(self._folder / "logs")), None)
+
+    def runs(self) -> bool:
+        latest = self.latest()
+        return latest is not None and latest.is_led()
+
+    def end(self, patience: float, timeout: float) -> None:
+        """Give it time to end by itself, and then end it and what it left behind."""
+        if latest := self.latest():
+            wait_until(lambda: not latest.is_led(), patience)
+            terminate(lambda: _remains(latest), timeout)
+
+    def output(self) -> Iterator[bytes]:
+        if latest := self.latest():
+            yield from LogFile(latest.log).chunks()
+
+
+class Launch:
+    def __init__(self, settings: CommandSettings, setup: Setup, folder: Path) -> None:
+        self._settings = settings
+        self._python = "" if settings.container else setup.vllm_python
+        self.notes = Notes(folder)
+        self.launcher = Job(folder / "launcher")
+        self.recorder = Job(folder / "recorder")
+
+    def begin(self, mark: Mark) -> None:
+        settings, since = self._settings, time.time()
+        self.notes.begin(mark)
+        self.launcher.start(settings.start or "true", settings.cwd, settings.env, self._python)
+        if settings.container and (start := self.launcher.latest()):
+            pid = start.leader.pid if settings.start else None
+            orders = recorder.Orders(settings.container, settings.container_log, since, pid)
+            env = {
+                "SPARKCTL_PYTHON": sys.executable,
+                "SPARKCTL_SOURCE": inspect.getsource(recorder),
+                "SPARKCTL_ORDERS": json.dumps(dataclasses.asdict(orders)),
+            }
+            self.recorder.start(_RECORDER, "/", env)
+
+    def current(self) -> Start | None:
+        """The launcher's start, unless sparkctl has stopped it or its container has ended."""
+        start = self.launcher.latest()
+        if start is None or not start.is_of_this_boot() or self.notes.has("stopped"):
+            return None
+        return start if self.recorder.runs() or not self._settings.container else None
+
+    def end(self, had_container: bool) -> None:
+        """A launcher in the foreground may clean up after its container: let it finish first."""
+        timeout = self._settings.stop_timeout
+        self.notes.add("stopped")
+        self.launcher.end(timeout if had_container else 0, timeout)
+        self.recorder.end(_FLUSH_TIMEOUT if had_container else 0, timeout)
+
+    def saved_log(self) -> Iterator[bytes]:
+        """The recorder writes it in the moments after the container's end."""
+        if self.notes.has("container"):
+            wait_until(lambda: not self.recorder.runs() or self.launcher.runs(), _FLUSH_TIMEOUT)
+        return self.recorder.output()
+
+    def ending(self) -> str:
+        start = self.launcher.latest()
+        if start is None:
+            return "sparkctl has not started it"
+        if not start.is_of_this_boot():
+            return "not started since the host rebooted"
+        if code := start.exit_code():
+            return f"`start` exited with code {code}"
+        return "stopped" if self.notes.has("stopped") else "the server has ended"
+
+
+def _remains(start: Start) -> list[Process]:
+    """Not the daemons that it started, such as tmux: those may have other work by now."""
+    return [p for p in start.members() if p.session == start.leader.pid or is_vllm(p)]

@@ -1,0 +1,181 @@
+"""A site-packages folder in a named container that lives on. All state is on the host.
+
+The container is stopped while its files change. From then until the commit or the undo, its
+restart policy is off: Docker would loop a crashing release, and after a power cut it would start
+a tree that is half copied or that nobody has checked.
+"""
+
+import json
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from .. import docker, durable, wire
+from ..errors import AgentError
+from ..messages import Install
+from . import archive
+from .base import Site, Swap
+from .container_files import ContainerFiles
+from .image_files import ImageFiles
+from .visit import File, Rights
+
+
+@dataclass(frozen=True)
+class Staged:
+    container: str
+    image: str
+    install: Install
+    cache_tag: str
+    restart_policy: str
+    rights: dict[str, Rights]
+
+
+class ContainerSite(Site):
+    def __init__(self, name: str, python: str, folder_for: Callable[[str], Path]) -> None:
+        self._name, self._python = name, python
+        self._files = ContainerFiles(python)
+        self._staging = folder_for(self.key) / "staging"
+        self._record = self._staging / "staged.json"
+        self._copying = self._staging / "copying"
+
+    @property
+    def key(self) -> str:
+        return f"container {self._name}"
+
+    def ask(self, request: Mapping[str, Any]) -> Any:
+        container, staged = docker.find(self._name), self._staged()
+        running = container is not None and container.state == "running"
+        unchanged = staged and (container is None or container.id == staged.container)
+        if staged and unchanged and not running and request["op"] == "install":
+            return json.loads(wire.dumps(staged.install))  # An undo then needs no new container.
+        return self._files.ask(self._lasting(container), request)
+
+    def read(self, paths: Sequence[str]) -> dict[str, bytes | None]:
+        return {path: file.content if file else None for path, file in self._read(paths).items()}
+
+    def changed_at(self, paths: Sequence[str]) -> float | None:
+        return max((file.modified for file in self._read(paths).values() if file), default=None)
+
+    def modes(self, paths: Sequence[str]) -> dict[str, int]:
+        return {path: file.rights.mode for path, file in self._read(paths).items() if file}
+
+    def stage(self, swap: Swap, blob: Callable[[str], bytes]) -> None:
+        self.discard()
+        install, container = self.install(), docker.require(self._name)
+        for move in swap.moves:
+            _check_replaceable(container, PurePosixPath(install.root, move.path))
+        found = self._files.read(container, ["vllm/__init__.py", *(m.path for m in swap.moves)])
+        usual = found["vllm/__init__.py"].rights if found["vllm/__init__.py"] else Rights()
+        rights = {}
+        durable.make_folder(self._staging)
+        for move in swap.moves:
+            file = found[move.path]
+            rights[move.path] = file.rights if file else replace(usual, mode=move.mode or 0o644)
+            if move.new:
+                durable.create(self._staging / move.new, blob(move.new))
+        cache_tag = self._files.ask(container, {"op": "cache_tag"})
+        policy = container.restart_policy
+        staged = Staged(container.id, container.image, install, cache_tag, policy, rights)
+        durable.write(self._record, wire.dumps(staged))
+
+    def apply(self, swap: Swap) -> None:
+        container, staged = docker.find(self._name), self._staged()
+        if container is None or staged is None or container.id != staged.container:
+            raise AgentError(_THROWAWAY.format(name=self._name))
+        self._set_policy(container, "no")
+        contents = {
+            move.path: (self._staging / move.new).read_bytes() if move.new else None
+            for move in swap.moves
+        }
+        self._write(container, staged, contents)
+
+    def restore(self, swap: Swap, blob: Callable[[str], bytes]) -> list[str]:
+        container, staged = docker.find(self._name), self._staged()
+        if container is None or staged is None or container.id != staged.container:
+            return []  # The change went with the container that had it.
+        torn = self._copying.exists()
+        now = self.hashes([move.path for move in swap.moves])
+        ours = [move for move in swap.moves if torn or now[move.path] == move.new]
+        if ours:
+            container = self._set_policy(container, "no")
+            self._write(container, staged, {m.path: blob(m.old) if m.old else None for m in ours})
+        self._set_policy(container, staged.restart_policy)
+        return [move.path for move in swap.moves if move not in ours and now[move.path] != move.old]
+
+    def commit(self, swap: Swap) -> None:
+        self._give_policy_back()
+
+    def discard(self) -> None:
+        staged, container = self._staged(), self._give_policy_back()
+        if staged and container:
+            paths = [*archive.bytecode(staged.rights, staged.cache_tag), *staged.rights]
+            self._files.sweep(container, staged.install.root, paths)
+        durable.remove(self._record)
+        shutil.rmtree(self._staging, ignore_errors=True)
+
+    def _read(self, paths: Sequence[str]) -> dict[str, File | None]:
+        if not paths:
+            return {}
+        container, staged = docker.find(self._name), self._staged()
+        if staged and container is None:  # A stop removed it, and a start will make a new one.
+            return ImageFiles(staged.image, self._python).read(paths)
+        if staged and container and container.id == staged.container and not container.is_up:
+            return archive.read(container, staged.install.root, paths)
+        return self._files.read(self._lasting(container), paths)
+
+    def _write(
+        self, container: docker.Container, staged: Staged, contents: Mapping[str, bytes | None]
+    ) -> None:
+        """`docker cp` is not atomic, so a mark tells the next undo that any file may be torn."""
+        if not contents:
+            return
+        with suppress(OSError):
+            durable.write(self._copying, b"")
+        files = {path: (content, staged.rights[path]) for path, content in contents.items()}
+        archive.write(container, staged.install.root, files, staged.cache_tag)
+        durable.remove(self._copying)
+
+    def _give_policy_back(self) -> docker.Container | None:
+        staged = self._staged()
+        container = docker.find(self._name) if staged else None
+        if staged and container and container.id == staged.container:
+            return self._set_policy(container, staged.restart_policy)
+        return None
+
+    def _set_policy(self, container: docker.Container, policy: str) -> docker.Container:
+        if container.restart_policy != policy:
+            docker.call("update", f"--restart={policy}", container.id)
+        return replace(container, restart_policy=policy)
+
+    def _staged(self) -> Staged | None:
+        try:
+            staged: Staged = wire.decode(Staged, json.loads(self._record.read_bytes()))
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise AgentError(f"{self._record} is unreadable: {error}") from None
+        return staged
+
+    def _lasting(self, found: docker.Container | None) -> docker.Container:
+        container = found or docker.require(self._name)
+        if container.throwaway:
+            raise AgentError(_THROWAWAY.format(name=self._name))
+        return container
+
+
+_THROWAWAY = (
+    "container {name} does not outlast a stop, so it can't keep patched files. Use `kind: command` "
+    "with its `image`, and add sparkctl's mod folder to the launcher"
+)
+
+
+def _check_replaceable(container: docker.Container, path: PurePosixPath) -> None:
+    above = [mount for mount in container.mounts if path.is_relative_to(mount.destination)]
+    mount = max(above, key=lambda each: len(each.destination))
+    if mount.destination == str(path):
+        raise AgentError(f"{path} is mounted into container {container.name}; take that mount out")
+    if not mount.writable:
+        raise AgentError(f"{path} can't be changed: {mount.destination} is read-only there")

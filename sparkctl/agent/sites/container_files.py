@@ -1,0 +1,74 @@
+"""Looks into a named container, whether it runs, has stopped or dies while we look."""
+
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import docker
+from . import archive
+from .visit import File, Visit, VisitFailed, of_image
+
+_FINDS_PACKAGES = ("PATH=", "PYTHON", "VIRTUAL_ENV=", "HOME=")
+_INSTALLED = re.compile(rb"\.(dist-info|pth|egg-link)$", re.MULTILINE)
+
+
+class ContainerFiles:
+    def __init__(self, python: str) -> None:
+        self._python = python
+        self._visits: dict[str, Visit] = {}
+        self._answers_at_rest: dict[tuple[str, str], Any] = {}
+        self._roots: dict[str, str] = {}
+
+    def ask(self, container: docker.Container, request: Mapping[str, Any]) -> Any:
+        try:
+            answer = self._visit(container).ask(request)
+        except VisitFailed:
+            answer = self._ask_at_rest(container, request)
+        if request["op"] != "install":
+            return answer
+        self._roots[container.id] = answer["root"]
+        return of_image(answer, container.image)
+
+    def root(self, container: docker.Container) -> str:
+        if container.id not in self._roots:
+            self.ask(container, {"op": "install"})
+        return self._roots[container.id]
+
+    def read(self, container: docker.Container, paths: Sequence[str]) -> dict[str, File | None]:
+        root = self.root(container)
+        try:
+            return self._visit(container).read(root, paths)
+        except VisitFailed:
+            return archive.read(container, root, paths)
+
+    def sweep(self, container: docker.Container, root: str, paths: Sequence[str]) -> None:
+        """Tombstones are harmless, so a container that is down keeps them."""
+        if container.state == "running":
+            as_root = Visit.to_container(container, self._python, "--user=0")
+            with contextlib.suppress(VisitFailed):
+                as_root.ask({"op": "sweep", "root": root, "paths": paths})
+            as_root.end()
+
+    def _visit(self, container: docker.Container) -> Visit:
+        if container.state != "running":
+            raise VisitFailed(container.describe())
+        return self._visits.setdefault(container.id, Visit.to_container(container, self._python))
+
+    def _ask_at_rest(self, container: docker.Container, request: Mapping[str, Any]) -> Any:
+        key = (container.run_id, repr(request))
+        if key not in self._answers_at_rest:
+            self._answers_at_rest[key] = self._ask_twin(container, request)
+        return self._answers_at_rest[key]
+
+    def _ask_twin(self, container: docker.Container, request: Mapping[str, Any]) -> Any:
+        """Its image will do, unless somebody has installed packages in the container itself."""
+        env = (f"--env={pair}" for pair in container.env if pair.startswith(_FINDS_PACKAGES))
+        with contextlib.ExitStack() as cleanup:
+            image = container.image
+            if _INSTALLED.search(docker.call("diff", container.id)):
+                image = docker.call("commit", container.id, timeout=1800).decode().split()[-1]
+                cleanup.callback(docker.call, "rmi", "--force", "--no-prune", image)
+            twin = Visit.to_image(image, self._python, f"--volumes-from={container.id}:ro", *env)
+            cleanup.callback(twin.end)
+            return twin.ask(request)

@@ -1,0 +1,139 @@
+"""An image whose containers are thrown away, and the mod folder that patches each new one."""
+
+import difflib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .. import docker
+from ..errors import AgentError
+from ..hashing import digest_or_none
+from ..lease import Lease
+from ..modfolder import Options, apply
+from ..modfolder.live import LiveFolder
+from ..settings import CommandSettings, Setup
+from .base import Site, Swap
+from .image_files import ImageFiles
+from .visit import File, Visit, VisitFailed
+
+_JOURNAL = f"{apply.KEPT}/{apply.JOURNAL}"
+
+
+class ImageSite(Site):
+    def __init__(
+        self, image: str, settings: CommandSettings, setup: Setup, folder_for: Callable[[str], Path]
+    ) -> None:
+        self._image, self._settings, self._setup = image, settings, setup
+        path = Path(settings.mod_dir or f"{setup.state_dir}/mod").expanduser().absolute()
+        options = Options(setup.vllm_python, settings.on_mismatch, settings.shared_files)
+        self._mod = LiveFolder(path, options)
+        self._cache = folder_for(self.key) / "image.json"
+        self._pristine: ImageFiles | None = None
+        self.served_hint = (
+            f"Check that the launcher starts image {image} and runs {path}/run.sh before its "
+            "other mods. If a later mod edits that file too, list it under shared_files."
+        )
+
+    @property
+    def key(self) -> str:
+        return str(self._mod.path)
+
+    def ask(self, request: Mapping[str, Any]) -> Any:
+        if request["op"] == "install":
+            self._follow_tag()
+        return self._image_files().ask(request)
+
+    def read(self, paths: Sequence[str]) -> dict[str, bytes | None]:
+        image = self._image_files()
+        released = self._mod.read(paths, image.image)
+        pristine = image.read([path for path in paths if path not in released])
+        return {**{path: _content(file) for path, file in pristine.items()}, **released}
+
+    def modes(self, paths: Sequence[str]) -> dict[str, int]:
+        files = self._image_files().read(paths)
+        return {path: file.rights.mode for path, file in files.items() if file}
+
+    def stage(self, swap: Swap, blob: Callable[[str], bytes]) -> None:
+        image = self._image_files()
+        pristine = image.read([move.path for move in (*swap.new_files, *swap.moves)])
+        for move in swap.new_files:
+            if digest_or_none(_content(pristine[move.path])) != move.old:
+                raise AgentError(f"the release was not planned against {self._image}'s {move.path}")
+        self._mod.stage(swap.new_release, swap.new_files, image.image, blob)
+        image.save()
+
+    def apply(self, swap: Swap) -> None:
+        self._mod.offer()
+
+    def renew(self, lease: Lease) -> None:
+        self._mod.renew(lease, travels=self._setup.clustered)
+
+    def commit(self, swap: Swap) -> None:
+        self._mod.commit()
+
+    def restore(self, swap: Swap, blob: Callable[[str], bytes]) -> list[str]:
+        self._mod.withdraw()
+        return []
+
+    def discard(self) -> None:
+        self._mod.settle()
+        if self._pristine:
+            self._pristine.save()
+
+    def served_hashes(self, paths: Sequence[str]) -> dict[str, str | None] | None:
+        """With no container to look into, no file is served as it should be."""
+        container = docker.find(self._settings.container) if self._settings.container else None
+        if container is None or container.state != "running":
+            return dict.fromkeys(paths, "no running container")
+        visit = Visit.to_container(container, self._setup.vllm_python)
+        try:
+            files = visit.read(visit.ask({"op": "locate"})["root"], [*paths, _JOURNAL])
+        except VisitFailed:
+            return dict.fromkeys(paths, "no running container")
+        finally:
+            visit.end()
+        journal = _journal(files[_JOURNAL])
+        return {path: self._served_hash(path, _content(files[path]), journal) for path in paths}
+
+    def _served_hash(self, path: str, served: bytes | None, journal: Any) -> str | None:
+        """A shared file counts as the release's if run.sh put it there and its edits are intact."""
+        if served is not None and path in self._settings.shared_files:
+            released = self.read([path])[path]
+            pristine = _content(self._image_files().read([path])[path])
+            placed = journal.get(path, {}).get("placed") == [digest_or_none(released)]
+            if placed and released is not None and keeps_edits(pristine or b"", released, served):
+                return digest_or_none(released)
+        return digest_or_none(served)
+
+    def _image_files(self) -> ImageFiles:
+        return self._pristine or self._follow_tag()
+
+    def _follow_tag(self) -> ImageFiles:
+        image = docker.image_id(self._image)
+        if self._pristine is None or self._pristine.image != image:
+            self._pristine = ImageFiles(image, self._setup.vllm_python, self._cache)
+        return self._pristine
+
+
+def keeps_edits(pristine: bytes, released: bytes, served: bytes) -> bool:
+    """Whether each run of lines that the release wrote is still there, and none that it cut."""
+    old, new = pristine.splitlines(keepends=True), released.splitlines(keepends=True)
+    for kind, *span in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        cut, written = b"".join(old[span[0] : span[1]]), b"".join(new[span[2] : span[3]])
+        if kind == "delete" and served.count(cut) > released.count(cut):
+            return False
+        if kind in ("insert", "replace") and served.count(written) < released.count(written):
+            return False
+    return True
+
+
+def _content(file: File | None) -> bytes | None:
+    return file.content if file else None
+
+
+def _journal(file: File | None) -> Any:
+    try:
+        return dict(json.loads(file.content)) if file else {}
+    except (TypeError, ValueError):
+        return {}

@@ -1,0 +1,51 @@
+"""The pristine files of one image. An image never changes, so nothing is asked of it twice."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .. import durable, wire
+from ..hashing import digest
+from .visit import File, Visit, inside, of_image
+
+
+class ImageFiles:
+    def __init__(self, image: str, python: str, cache: Path | None = None) -> None:
+        """`image` is an id. `cache` is a file, which only `save` writes."""
+        self.image = image
+        self._visit = Visit.to_image(image, python)
+        self._cache, self._cache_key = cache, f"{image} {python}"
+        self._answers = self._load()
+        self._saved = len(self._answers)
+
+    def ask(self, request: Mapping[str, Any]) -> Any:
+        key = digest(wire.dumps(request))
+        if key not in self._answers:
+            self._answers[key] = self._visit.ask(request)
+        answer = self._answers[key]
+        return of_image(answer, self.image) if request["op"] == "install" else answer
+
+    @property
+    def root(self) -> str:
+        return str(self.ask({"op": "install"})["root"])
+
+    def read(self, paths: Sequence[str]) -> dict[str, File | None]:
+        if unknown := [inside(path) for path in paths if f"/{path}" not in self._answers]:
+            found = self._visit.ask({"op": "read", "root": self.root, "paths": unknown})
+            self._answers.update({f"/{path}": found[path] for path in unknown})
+        return {path: wire.decode(File | None, self._answers[f"/{path}"]) for path in paths}
+
+    def save(self) -> None:
+        """The next command, and an undo on a full disk, then need no container."""
+        if self._cache and len(self._answers) > self._saved:
+            with suppress(OSError):
+                durable.write(self._cache, wire.dumps({self._cache_key: self._answers}))
+                self._saved = len(self._answers)
+
+    def _load(self) -> dict[str, Any]:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            if self._cache:
+                return dict(json.loads(self._cache.read_bytes())[self._cache_key])
+        return {}
