@@ -41,9 +41,11 @@ def run(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = Non
     return CommandResult(exit_code, kept.decode(errors="replace"))
 
 
-def stream(argv: Sequence[str], timeout: float) -> Generator[bytes, None, None]:
+def stream(
+    argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None
+) -> Generator[bytes, None, None]:
     """A program's stdout and stderr as they come. Raises if it fails; closing it kills it."""
-    child = _spawn(argv, None)
+    child = _spawn(argv, env)
     last = b""
     try:
         with contextlib.closing(_output(child, timeout)) as chunks:

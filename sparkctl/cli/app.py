@@ -8,6 +8,7 @@ import typer
 
 from sparkctl import __version__
 from sparkctl.cli import patchset
+from sparkctl.cli.doctor import doctor
 from sparkctl.cli.hosts import hosts
 from sparkctl.cli.output import print_json, say
 from sparkctl.errors import Exit, SparkctlError
@@ -37,6 +38,7 @@ def _top(
 
 
 app.command()(hosts)
+app.command()(doctor)
 app.add_typer(patchset.app, name="patchset")
 
 

@@ -38,6 +38,9 @@ class LogFile:
         size = _size(self.path)
         return Mark(size, _fingerprint(self.path, size), newest)
 
+    def chunks(self) -> Iterator[bytes]:
+        return _read_all(self._parts())
+
     def search(self, patterns: Sequence[str], limit: int) -> dict[str, list[str]]:
         return logs.search(_read_all(self._parts()), patterns, limit)
 

@@ -1,0 +1,91 @@
+"""Tells which systemd unit or Docker container, if any, a process belongs to."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..errors import AgentError
+from ..services import procfs
+from ..services.procfs import Process
+from ..shell import run
+from .findings import Compose, Container, Unit
+
+_CONTAINER = re.compile(r"(?:docker[-/]|libpod-|cri-containerd-|crio-)([0-9a-f]{64})")
+_WRAPPERS = {"sh", "bash", "dash", "zsh", "uv", "uvx", "pixi", "env", "sudo", "runuser", "timeout"}
+_PYTHON_WRAPPERS = {"conda", "poetry", "pipenv"}
+
+
+def container_id(process: Process) -> str | None:
+    """None for the container that we are in ourselves, whose processes are plain ones to us."""
+    ours, its = (
+        _CONTAINER.search(" ".join(each.cgroups())) for each in (Process(os.getpid(), 0), process)
+    )
+    return its[1] if its and not (ours and ours[1] == its[1]) else None
+
+
+def inspect(identifier: str) -> Mapping[str, Any]:
+    result = run(["docker", "container", "inspect", identifier], 60)
+    try:
+        details: Mapping[str, Any] = json.loads(result.output)[0]
+    except (ValueError, LookupError):
+        said = result.output.removeprefix("[]").strip()[:300]
+        raise AgentError(f"it is in the container {identifier[:12]}, but: {said}") from None
+    return details
+
+
+def container_of(process: Process, details: Mapping[str, Any]) -> Container:
+    return Container(
+        name=details["Name"].lstrip("/"),
+        image=details["Config"]["Image"],
+        is_throwaway=details["HostConfig"]["AutoRemove"],
+        runs_server=any(each.pid == details["State"]["Pid"] for each in _lineage(process)),
+        compose=_compose(details["Config"].get("Labels") or {}),
+    )
+
+
+def published(details: Mapping[str, Any], port: int) -> tuple[str, int] | None:
+    """Where the host reaches a port of a container that has a network of its own."""
+    network = details["NetworkSettings"]
+    for binding in (network.get("Ports") or {}).get(f"{port}/tcp") or ():
+        return binding["HostIp"], int(binding["HostPort"])
+    addresses = (each.get("IPAddress") for each in (network.get("Networks") or {}).values())
+    return next(((address, port) for address in addresses if address), None)
+
+
+def unit_of(process: Process, output_file: str | None) -> Unit | None:
+    """The unit that exists to run it: never ssh.service or cron.service, which only hold it."""
+    path = next((each for each in process.cgroups() if each.endswith(".service")), None)
+    if path is None:
+        return None
+    inside = [each for each in _lineage(process) if path in each.cgroups()]
+    if not inside or not all(map(_is_wrapper, inside[1:])):
+        return None
+    name, is_user = os.path.basename(path), "/user@" in path
+    argv = ["systemctl", "show", "--property=MainPID", "--value", *["--user"] * is_user]
+    runtime = {"XDG_RUNTIME_DIR": f"/run/user/{os.geteuid()}"}
+    main = run([*argv, "--", name], 60, runtime).output.strip()
+    # Another user's manager won't answer us, but it tells the processes that it starts.
+    if is_user and process.uid() != os.geteuid():
+        main = inside[-1].environment().get("SYSTEMD_EXEC_PID", "")
+    return Unit(name, is_user, output_file) if main == str(inside[-1].pid) else None
+
+
+def _compose(labels: Mapping[str, str]) -> Compose | None:
+    project, service, folder, files = (
+        labels.get(f"com.docker.compose.{name}", "")
+        for name in ("project", "service", "project.working_dir", "project.config_files")
+    )
+    # An image that Compose built has the first two as well.
+    return Compose(project, service, folder, tuple(files.split(","))) if files else None
+
+
+def _is_wrapper(process: Process) -> bool:
+    return os.path.basename(process.argv()[0]) in _WRAPPERS or process.name in _PYTHON_WRAPPERS
+
+
+def _lineage(process: Process | None) -> Iterator[Process]:
+    while process:
+        yield process
+        process = procfs.find(process.parent)

@@ -1,0 +1,84 @@
+"""Facts about a host in, findings out."""
+
+from collections.abc import Iterator
+
+from sparkctl.agent.discovery.findings import Folder, Machine
+from sparkctl.agent.messages import HttpReply, ServiceStatus
+from sparkctl.agent.survey import Survey
+from sparkctl.doctor.report import Finding
+
+_MIB = 1024**2
+_TOO_LITTLE = 16 * _MIB
+_LITTLE = 1024 * _MIB
+
+
+def rights(machine: Machine) -> Finding:
+    paths = " and ".join(folder.path for folder in machine.folders)
+    if closed := [folder.path for folder in machine.folders if not folder.writable]:
+        hint = "Log in as its owner, or set `ansible_become: true`."
+        return Finding("rights", "fail", f"{machine.user} can't write to {closed[0]}", hint)
+    return Finding("rights", "ok", f"{machine.user} can write to {paths}")
+
+
+def disk(folders: list[Folder]) -> Finding:
+    fullest = min(folders, key=lambda folder: folder.free_bytes)
+    free = fullest.free_bytes
+    amount = f"{free / _LITTLE:.1f} GiB" if free >= _LITTLE else f"{free // _MIB} MiB"
+    detail = f"{amount} free for {fullest.path}"
+    if free >= _LITTLE:
+        return Finding("disk", "ok", detail)
+    hint = "A rollout needs room for two copies of each patched file, logs and compile caches."
+    return Finding("disk", "fail" if free < _TOO_LITTLE else "warn", detail, hint)
+
+
+def install(survey: Survey) -> Iterator[Finding]:
+    version = survey.install.vllm_version or "of unknown version"
+    yield Finding("vllm", "ok", f"vLLM {version} in {survey.install.root}")
+    if survey.holder:
+        yield Finding("state", "warn", f"held by {survey.holder}")
+    elif survey.state.pending:
+        hint = "`sparkctl rollout` or `sparkctl rollback` settles it."
+        yield Finding("state", "warn", "a change was left unfinished", hint)
+
+
+def service(status: ServiceStatus) -> Finding:
+    if status.foreign:
+        hint = "Stop it yourself, or describe it in vllm_service; sparkctl never kills it."
+        return Finding("service", "fail", f"the port is held by {status.foreign}", hint)
+    if not status.running:
+        hint = "`sparkctl rollout` starts it; `sparkctl logs` shows its last start."
+        return Finding("service", "warn", f"not running: {status.detail}", hint)
+    if status.restarts:
+        detail = f"running, but it has crashed and been restarted ({status.restarts} so far)"
+        return Finding("service", "warn", detail, "See `sparkctl logs`.")
+    return Finding("service", "ok", f"running: {status.detail}" if status.detail else "running")
+
+
+def api(reply: HttpReply, url: str, *, has_key: bool) -> Finding:
+    if reply.status == 200:
+        return Finding("api", "ok", f"{url} answers" + " to vllm_api_key" * has_key)
+    if reply.status in (401, 403):
+        detail = "rejects vllm_api_key" if has_key else "wants an API key"
+        hint = "Set vllm_api_key to the server's --api-key."
+        return Finding("api", "fail", f"{url} {detail}", hint)
+    if reply.status == 0:
+        hint = "It may still be loading. If not, correct vllm_url."
+        return Finding("api", "warn", f"{url} does not answer: {reply.error}", hint)
+    detail = f"{url}/v1/models gives HTTP {reply.status}"
+    return Finding("api", "fail", detail, "vllm_url must be the vLLM server's own address.")
+
+
+def boot_gate(before_start: str, gate: str, *, installed: bool, is_user: bool) -> Finding:
+    """`before_start` is systemd's account of the unit's ExecStartPre."""
+    if gate in before_start:
+        return Finding("boot gate", "ok", "the unit runs it before each start")
+    path = gate.replace("%", "%%")
+    line = "ExecStartPre=" + "+" * (not is_user) + (f'"{path}"' if " " in path else path)
+    when = "Add" if installed else "After the first rollout, add"
+    detail = "a power cut in mid-rollout could leave the unit serving a mix of files"
+    return Finding("boot gate", "warn", detail, f"{when} to the unit's [Service]: {line}")
+
+
+def logout() -> Finding:
+    detail = "logind's KillUserProcesses ends the server when sparkctl logs out"
+    return Finding("logout", "warn", detail, "Turn it off in logind.conf, or use a systemd unit.")

@@ -1,0 +1,142 @@
+"""Turns a server that was found running into inventory variables."""
+
+import shlex
+from typing import Any
+from urllib.parse import urlsplit
+
+from sparkctl.agent.discovery.findings import Compose, Container, Server
+from sparkctl.agent.settings import Setup
+from sparkctl.doctor.report import Suggestion
+from sparkctl.text import redact
+
+# Left undefined, it stops the inventory from loading; a made-up command would stop the server.
+_UNKNOWN_START = "{{ vllm_launch_command }}"
+_MOD_NOTE = "Have the launcher run sparkctl's mod folder before any other: see docs/command.md."
+
+
+def suggest(server: Server, user: str, setup: Setup) -> Suggestion:
+    """`user` is the one that sparkctl runs as on the host, and `setup` what the inventory says."""
+    summary = f"{server.url}: {_style(server)}"
+    if setup.service and _is_described(server, setup):
+        return Suggestion(summary, {}, [], in_inventory=True)
+    if server.doubt:
+        hint = "Run doctor again with `-e ansible_become=true`."
+        return Suggestion(summary, {}, [f"{server.doubt[0].upper()}{server.doubt[1:]}.", hint])
+    service, notes = _service(server)
+    variables: dict[str, Any] = _become(server, user)
+    variables |= {"vllm_python": _literal(server.python), "vllm_url": _literal(server.url)}
+    if "VLLM_API_KEY" in server.env:
+        variables["vllm_api_key"] = _lookup("VLLM_API_KEY")
+    variables["vllm_service"] = service
+    if server.rank is not None:
+        variables |= {"vllm_cluster": "cluster", "vllm_rank": server.rank}
+        notes.append("Give all ranks of this server one vllm_cluster name, used by no other.")
+    needed = [name for name in server.env if _lookup(name) in _strings(variables)]
+    if needed:
+        notes.append(f"Secrets were left out: export {', '.join(needed)} where sparkctl runs.")
+    return Suggestion(summary, variables, notes)
+
+
+def _style(server: Server) -> str:
+    if server.container:
+        return f"in the container {server.container.name}, from {server.container.image}"
+    if server.unit:
+        return f"the {'user' if server.unit.is_user else 'system'} unit {server.unit.name}"
+    return f"pid {server.pid} of {server.user}" + ", started by sparkctl" * server.is_ours
+
+
+def _is_described(server: Server, setup: Setup) -> bool:
+    """A server on the inventory's port, run in a way that the inventory's kind can manage."""
+    assert setup.service
+    if urlsplit(server.url).port != urlsplit(setup.url).port:
+        return False
+    service = setup.service
+    if service.kind == "process":
+        return server.is_ours
+    if service.kind == "systemd":
+        return bool(server.unit and server.unit.name in (service.unit, f"{service.unit}.service"))
+    if service.kind == "container":
+        return bool(server.container and server.container.name == service.name)
+    return True
+
+
+def _become(server: Server, user: str) -> dict[str, Any]:
+    if server.container:
+        return {}
+    owner = "root" if server.unit and not server.unit.is_user else server.user
+    if owner == user:
+        return {}
+    return {"ansible_become": True} | (
+        {} if owner == "root" else {"ansible_become_user": _literal(owner)}
+    )
+
+
+def _service(server: Server) -> tuple[dict[str, Any], list[str]]:
+    if server.container:
+        return _container(server, server.container)
+    if unit := server.unit:
+        service = {"kind": "systemd", "unit": _literal(unit.name), "scope": "user" * unit.is_user}
+        return _given(service | {"log_file": _literal(unit.log_file or "")}), []
+    env = {
+        name: _lookup(name) if value is None else _literal(value)
+        for name, value in server.env.items()
+        if name.isidentifier()
+    }
+    process = {"kind": "process", "command": _command(server), "cwd": _literal(server.cwd)}
+    note = f"Stop it yourself (`kill {server.pid}`) before the first rollout, which starts it anew."
+    return _given(process | {"env": env}), [note] * (not server.is_ours)
+
+
+def _container(server: Server, container: Container) -> tuple[dict[str, Any], list[str]]:
+    service = {
+        "kind": "command",
+        "container": _literal(container.name),
+        "image": _literal(container.image),
+    }
+    log = {"container_log": _literal(server.output_file or "")}
+    if container.compose:
+        return _given(service | _compose(container.compose) | log), [_MOD_NOTE]
+    if container.is_throwaway:
+        note = "Set vllm_launch_command to the line of shell that starts it."
+        return _given(service | {"start": _UNKNOWN_START} | log), [note, _MOD_NOTE]
+    service = {"kind": "container", "name": _literal(container.name)}
+    if container.runs_server:
+        return _given(service | log), []
+    secret = "VLLM_API_KEY" in server.env
+    notes = ["Its API key was left out: put VLLM_API_KEY in the container's environment."] * secret
+    return service | {"command": _command(server)}, notes
+
+
+def _compose(compose: Compose) -> dict[str, str]:
+    files = [word for file in compose.files for word in ("-f", file)]
+    command = ["docker", "compose", "-p", compose.project, *files]
+    return {
+        "cwd": _literal(compose.folder),
+        "start": _literal(shlex.join([*command, "up", "-d", "--force-recreate", compose.service])),
+        "stop": _literal(shlex.join([*command, "stop", compose.service])),
+    }
+
+
+def _command(server: Server) -> str:
+    return _literal(shlex.join([server.python, *map(redact, server.argv[1:])]))
+
+
+def _lookup(name: str) -> str:
+    return f"{{{{ lookup('env', '{name}') }}}}"
+
+
+def _literal(text: str) -> str:
+    """Text from a host must never run as a template here, so each opening brace is quoted."""
+    if not any(opening in text for opening in ("{{", "{%", "{#")):
+        return text
+    return text.replace("{", "{{ '{' }}")
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value}
+
+
+def _strings(value: object) -> list[object]:
+    if isinstance(value, dict):
+        return [each for item in value.values() for each in _strings(item)]
+    return [value]

@@ -1,0 +1,137 @@
+"""Visits hosts over the same connection as every other command, and changes nothing there."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from typing import ParamSpec, TypeVar
+
+from sparkctl.agent import loader
+from sparkctl.agent.discovery.findings import Machine
+from sparkctl.agent.host import Host
+from sparkctl.agent.settings import Setup, SystemdSettings
+from sparkctl.agent.survey import Survey
+from sparkctl.doctor import findings
+from sparkctl.doctor.report import Finding, Report
+from sparkctl.doctor.suggest import suggest
+from sparkctl.inventory import Target
+from sparkctl.text import counted, redact
+from sparkctl.transport import check_endpoint, open_pipe
+from sparkctl.transport.client import Client, HostError, Verb
+from sparkctl.transport.connect import transport_of
+from sparkctl.transport.pipe import Unreachable
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_AT_ONCE = 32
+_PATIENCE = 300
+
+
+def diagnose(targets: Sequence[Target]) -> Iterator[Report]:
+    """Visits the hosts in parallel, and gives their reports in order."""
+    for target in targets:
+        check_endpoint(target.endpoint)
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        yield from pool.map(_report, targets)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _report(target: Target) -> Report:
+    found: list[Finding] = []
+    visit = None
+    try:
+        pipe = open_pipe(target.endpoint, loader.command(target.endpoint.python, "serve"))
+        with closing(Client(pipe, silence=60)) as client:
+            visit = _Visit(target, client)
+            for finding in visit.findings():
+                found.append(finding)
+    except (Unreachable, HostError) as error:
+        found.append(Finding("connection", "fail", error.message, error.hint))
+    safe = [replace(each, detail=redact(each.detail, target.secrets)) for each in found]
+    if not (visit and (machine := visit.machine)):
+        return Report(target.name, safe)
+    servers = [suggest(server, machine.user, target.setup) for server in machine.servers]
+    return Report(target.name, safe, servers)
+
+
+class _Visit:
+    def __init__(self, target: Target, client: Client) -> None:
+        self._target = target
+        self._setup = target.setup
+        self._client = client
+        self.machine: Machine | None = None
+
+    def findings(self) -> Iterator[Finding]:
+        survey, about_vllm = self._survey()
+        folders = [survey.folder] if survey else [self._setup.state_dir]
+        if survey and not _is_in_container(self._setup):
+            folders.append(f"{survey.install.root}/vllm")
+        machine = self.machine = self._ask(Host.examine, folders)
+        way = transport_of(self._target.endpoint)
+        yield Finding("connection", "ok", f"{way}, as {machine.user}")
+        yield Finding("python", "ok", f"{machine.python_version} at {machine.python}")
+        yield from about_vllm
+        yield findings.rights(machine)
+        yield findings.disk(machine.folders)
+        if self._setup.service is None:
+            running = counted(len(machine.servers), "vLLM server")
+            yield Finding("service", "warn", f"no vllm_service yet; found {running} running")
+        elif survey:
+            yield from self._service(survey, machine)
+
+    def _survey(self) -> tuple[Survey | None, list[Finding]]:
+        if self._setup.service is None and self._setup.vllm_python == Setup.vllm_python:
+            return None, []
+        try:
+            survey = self._ask(Host.open, self._setup)
+        except HostError as error:
+            return None, [Finding("vllm", "fail", error.message)]
+        return survey, list(findings.install(survey))
+
+    def _service(self, survey: Survey, machine: Machine) -> Iterator[Finding]:
+        try:
+            self._ask(Host.check_service)
+        except HostError as error:
+            yield Finding("service", "fail", error.message)
+            return
+        yield findings.service(survey.service)
+        # The key is for our server alone, never for a stranger on its port.
+        if survey.service.running and self._setup.listens and not survey.service.foreign:
+            key = self._target.api_key
+            headers = {"Authorization": f"Bearer {key}"} if key else {}
+            reply = self._ask(Host.http, "/v1/models", None, headers, 30)
+            yield findings.api(reply, self._setup.url, has_key=bool(key))
+        if isinstance(self._setup.service, SystemdSettings):
+            yield self._boot_gate(self._setup.service, f"{survey.folder}/gate")
+        elif machine.kills_at_logout and not _is_in_container(self._setup):
+            yield findings.logout()
+
+    def _boot_gate(self, settings: SystemdSettings, gate: str) -> Finding:
+        is_user = settings.scope == "user"
+        show = [
+            "systemctl",
+            "show",
+            "--property=ExecStartPre",
+            f"--{settings.scope}",
+            settings.unit,
+        ]
+        command = (
+            f"XDG_RUNTIME_DIR=/run/user/$(id -u) {shlex.join(show)}; test -e {shlex.quote(gate)}"
+        )
+        result = self._ask(Host.run, command, {}, 60)
+        installed = result.exit_code == 0
+        return findings.boot_gate(result.output, gate, installed=installed, is_user=is_user)
+
+    def _ask(self, verb: Verb[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._client.result(verb, self._client.send(verb, *args, **kwargs), _PATIENCE)
+
+
+def _is_in_container(setup: Setup) -> bool:
+    service = setup.service
+    if service and service.kind == "command":
+        return bool(service.image or service.container)
+    return bool(service and service.kind == "container")
