@@ -1,11 +1,11 @@
 """Finds patch sets by name: in the project, then among those bundled with sparkctl."""
 
-import difflib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from sparkctl.documents import suggestion
 from sparkctl.errors import BadInput
 from sparkctl.patching.manifest import MANIFEST, load_patchset
 from sparkctl.patching.model import PatchSet
@@ -96,9 +96,8 @@ def _as_folder(reference: str, project: Path, known: list[Path]) -> Path:
     for folder in (path, project / "patchsets" / reference):
         if reference and os.path.isdir(folder):
             raise BadInput(f"{folder} has no {MANIFEST}")
-    names = sorted({_name_of(folder) for folder in known})
-    close = difflib.get_close_matches(reference.partition("@")[0], names, n=1)
+    guess = suggestion(reference.partition("@")[0], map(_name_of, known))
     raise BadInput(
         f"there is no patch set {reference!r} in {project / 'patchsets'} or among the bundled ones",
-        f"Did you mean {close[0]}?" if close else "`sparkctl patchset list` shows them all.",
+        guess or "`sparkctl patchset list` shows them all.",
     )

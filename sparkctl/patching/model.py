@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, model_validator
 
-from sparkctl.documents import Document
+from sparkctl.documents import Document, Environment
 from sparkctl.patching.fields import (
     Blob,
     Name,
@@ -62,15 +62,8 @@ class Confirm(Document):
     """Must appear in this start's log, on any rank."""
     when_env: str | None = None
     """Only when the release gives this variable a value."""
-    unless_env: dict[str, str] = Field(default_factory=dict)
+    unless_env: Environment = Field(default_factory=dict)
     """Not when the release gives any of these variables this value."""
-
-    @field_validator("unless_env", mode="before")
-    @classmethod
-    def _numbers_as_text(cls, given: object) -> object:
-        if not isinstance(given, dict):
-            return given
-        return {name: str(value) if type(value) is int else value for name, value in given.items()}
 
     def is_due(self, env: Mapping[str, str]) -> bool:
         if self.when_env is not None and not env.get(self.when_env):

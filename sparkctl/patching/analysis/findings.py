@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from sparkctl.patching.analysis.imports import new_imports
 from sparkctl.patching.analysis.names import newly_undefined
-from sparkctl.patching.analysis.resolver import Resolver
+from sparkctl.patching.analysis.resolver import Resolver, source_paths
 from sparkctl.patching.analysis.revision import Revision, revision_of
 from sparkctl.patching.analysis.syntax import OWN_PYTHON, syntax_error
 from sparkctl.patching.changes import Files
@@ -18,6 +18,8 @@ class Finding:
     path: str
     message: str
     line: int = field(compare=False)
+    imported: tuple[str, ...] = ()
+    """The files of the module that a failing import names."""
 
 
 @dataclass(frozen=True)
@@ -80,4 +82,8 @@ class Examiner:
     def _failing_imports(self, revisions: dict[str, Revision], changed: Files) -> list[Finding]:
         added = [(path, new) for path, rev in revisions.items() for new in new_imports(rev, path)]
         causes = self._resolver.failures({new for _, new in added}, changed)
-        return [Finding(path, causes[new], new.line) for path, new in added if new in causes]
+        return [
+            Finding(path, causes[new], new.line, source_paths(new.module))
+            for path, new in added
+            if new in causes
+        ]

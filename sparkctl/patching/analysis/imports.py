@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sparkctl.patching.analysis.revision import Revision
@@ -14,6 +14,8 @@ _ASKS_WHAT_IS_INSTALLED = re.compile(
     r"TYPE_CHECKING|find_spec|version|platform|hasattr|available|installed|(?<![a-z])ha(?:s|ve)_",
     re.IGNORECASE,
 )
+_TRUE_ON_A_SPARK = {"current_platform.is_cuda()", "current_platform.is_cuda_alike()"}
+_IMPORTS_ENVS = {"import vllm.envs as envs", "from vllm import envs"}
 
 
 @dataclass(frozen=True)
@@ -25,25 +27,45 @@ class Import:
 
 
 def new_imports(revision: Revision, path: str) -> list[Import]:
-    package = path.split("/")[:-1]
-    after = list(_unguarded(revision.after, package))
-    added = Counter(after) - Counter(_unguarded(revision.before, package))
+    after = _needs(revision.after, path)
+    added = Counter(after) - Counter(_needs(revision.before, path))
     return [found for found in after if found in added]
 
 
-def _unguarded(node: ast.AST, package: list[str], guarded: bool = False) -> Iterator[Import]:
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        yield from () if guarded else _imports(node, package)
-        return
-    # A function's body runs later, outside the `try` around its definition.
-    guarded_inside = _is_guard(node) or (guarded and not isinstance(node, Function))
-    for child in ast.iter_child_nodes(node):
-        is_conditional = isinstance(node, ast.If) and _is_guard(node)
-        if not isinstance(child, ast.expr) and not is_conditional:
-            yield from _unguarded(child, package, guarded_inside)
+def _needs(module: ast.Module, path: str) -> list[Import]:
+    package = path.split("/")[:-1]
+    statements = list(_unguarded(module.body))
+    imports = [
+        found
+        for statement in statements
+        if isinstance(statement, ast.Import | ast.ImportFrom)
+        for found in _imports(statement, package)
+    ]
+    return imports + _settings_read(module, statements)
 
 
-def _is_guard(node: ast.AST) -> bool:
+def _unguarded(block: Sequence[ast.stmt], guarded: bool = False) -> Iterator[ast.stmt]:
+    """The statements that run whatever is installed."""
+    for statement in block:
+        if isinstance(statement, ast.If) and _is_guard(statement):
+            if ast.unparse(statement.test) in _TRUE_ON_A_SPARK:
+                yield from _unguarded(statement.body, guarded)
+            guarded = guarded or isinstance(statement.body[-1], ast.Return | ast.Raise)
+            continue
+        if not guarded:
+            yield statement
+        # A function's body runs later, outside the `try` around its definition.
+        guarded_inside = _is_guard(statement) or (guarded and not isinstance(statement, Function))
+        for inner in _blocks(statement):
+            yield from _unguarded(inner, guarded_inside)
+
+
+def _blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
+    holders = [statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
+    return [getattr(each, part, []) for each in holders for part in ("body", "orelse", "finalbody")]
+
+
+def _is_guard(node: ast.stmt) -> bool:
     if isinstance(node, ast.If):
         return bool(_ASKS_WHAT_IS_INSTALLED.search(ast.unparse(node.test)))
     if isinstance(node, ast.With):
@@ -53,6 +75,31 @@ def _is_guard(node: ast.AST) -> bool:
         handler.type is None or _CATCHES_IMPORT_ERROR.search(ast.unparse(handler.type))
         for handler in getattr(node, "handlers", ())
     )
+
+
+def _settings_read(module: ast.Module, statements: list[ast.stmt]) -> list[Import]:
+    """`envs.VLLM_X` is an import in all but form, and those names come and go between versions."""
+    imports = (ast.unparse(s) for s in module.body if isinstance(s, ast.Import | ast.ImportFrom))
+    if not _IMPORTS_ENVS.intersection(imports):
+        return []
+    nodes = [
+        node
+        for statement in statements
+        for child in ast.iter_child_nodes(statement)
+        if isinstance(child, ast.expr)
+        for node in ast.walk(child)
+    ]
+    # A name in quotes is being asked after, as by hasattr.
+    quoted = {node.value for node in nodes if isinstance(node, ast.Constant)}
+    return [
+        Import("vllm.envs", node.attr, node.lineno)
+        for node in nodes
+        if isinstance(node, ast.Attribute)
+        and isinstance(node.ctx, ast.Load)
+        and getattr(node.value, "id", None) == "envs"
+        and node.attr.isupper()
+        and node.attr not in quoted
+    ]
 
 
 def _imports(node: ast.Import | ast.ImportFrom, package: list[str]) -> Iterator[Import]:

@@ -24,7 +24,7 @@ class Resolver:
         self._installed: dict[str, bool | None] = {}
 
     def failures(self, imports: Collection[Import], changed: Files) -> dict[Import, str]:
-        self._read({path for i in imports if i.name for path in _sources(i.module)})
+        self._read({path for i in imports if i.name for path in source_paths(i.module)})
         unsettled = [found for found in imports if not self._is_settled(found, changed)]
         self._locate({name for found in unsettled for name in _modules(found)})
         causes = {found: self._cause(found, changed) for found in unsettled}
@@ -42,7 +42,7 @@ class Resolver:
             self._installed.update(self._tree.find_modules(wanted))
 
     def _source(self, module: str, changed: Files) -> bytes | None:
-        contents = (changed.get(path, self._pristine.get(path)) for path in _sources(module))
+        contents = (changed.get(path, self._pristine.get(path)) for path in source_paths(module))
         return next((content for content in contents if content is not None), None)
 
     def _is_settled(self, found: Import, changed: Files) -> bool:
@@ -74,13 +74,16 @@ class Resolver:
             return "" if is_there else f"the install's Python has no {module}.{name}"
         if source is None:
             return ""
-        is_package = changed.get(_sources(module)[0], self._pristine.get(_sources(module)[0]))
+        is_package = changed.get(
+            source_paths(module)[0], self._pristine.get(source_paths(module)[0])
+        )
         if is_package is not None and self._exists(f"{module}.{name}", changed) is not False:
             return ""
         return f"this install's {module} has no name {name!r}{_suggestion(source, name)}"
 
 
-def _sources(module: str) -> tuple[str, ...]:
+def source_paths(module: str) -> tuple[str, ...]:
+    """Where a module's source can be; a package comes first, as for Python."""
     if module.startswith("."):
         return ()
     stem = module.replace(".", "/")

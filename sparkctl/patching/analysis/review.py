@@ -29,8 +29,7 @@ class Analyst:
         for fault in dict.fromkeys(findings.faults):
             layers = [layer for layer in stack.layers if layer.changed(fault.path)]
             *earlier, culprit = self._up_to_culprit(fault, layers, stack)
-            content = stack.files[fault.path] or b""
-            faults[culprit.position].append(_report(fault, content, culprit, earlier))
+            faults[culprit.position].append(_report(fault, stack, culprit, earlier))
         notes = {
             layer.position: f"names and imports in {path} were not checked: "
             "the controller's Python can't parse it"
@@ -55,10 +54,13 @@ def _is_same(fault: Finding, other: Finding) -> bool:
     return fault == other or all(f.message.startswith("syntax error") for f in (fault, other))
 
 
-def _report(fault: Finding, content: bytes, culprit: Layer, earlier: list[Layer]) -> str:
+def _report(fault: Finding, stack: Stack, culprit: Layer, earlier: list[Layer]) -> str:
     lines = [f"{culprit.name}: {fault.path}:{fault.line}: {fault.message}"]
-    for quoted in content.splitlines()[fault.line - 1 : fault.line]:
+    for quoted in (stack.files[fault.path] or b"").splitlines()[fault.line - 1 : fault.line]:
         lines.append(f"    {fault.line:5} | {quoted.decode(errors='replace')[:200]}")
     if earlier:
         lines.append(f"  this file is changed first by {', '.join(x.name for x in earlier)}")
+    for layer in stack.layers:
+        if layer is not culprit and any(map(layer.changed, fault.imported)):
+            lines.append(f"  that module is changed by {layer.name}")
     return "\n".join(lines)
