@@ -22,12 +22,15 @@ from sparkctl.sandbox.steps import Silent, without_python_settings
 from tests.support.needs import need
 
 
+def find_runtime():
+    chosen = os.environ.get("SPARKCTL_TEST_VLLM_PYTHON")
+    return inspect_runtime(Path(chosen)) if chosen else install_runtime(Silent())
+
+
 @pytest.fixture(scope="session")
 def vllm_runtime():
-    if chosen := os.environ.get("SPARKCTL_TEST_VLLM_PYTHON"):
-        return inspect_runtime(Path(chosen))
     try:
-        return install_runtime(Silent())
+        return find_runtime()
     except Refused as error:
         need(False, f"vLLM can't be installed here: {error}")
 
