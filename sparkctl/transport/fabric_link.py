@@ -19,6 +19,7 @@ from sparkctl.transport.link import TurnedAway, ended
 from sparkctl.transport.openssh import login_hint
 from sparkctl.transport.pipe import Endpoint, Unreachable
 from sparkctl.transport.ssh_settings import SshSettings, resolve
+from sparkctl.transport.tail import ErrorTail
 
 _PACKET = 32_704  # What fits the usual largest packet, less paramiko's allowance for headers.
 _FAILURES = (paramiko.SSHException, OSError, EOFError)
@@ -39,7 +40,7 @@ class FabricLink:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._closers: list[Callable[[], object]] = []
-        self._proxy: Child | None = None
+        self._proxy_errors: ErrorTail | None = None
 
     def start(self, command: str) -> None:
         connection = self._connect(resolve(self._endpoint), self._endpoint.password)
@@ -116,10 +117,11 @@ class FabricLink:
 
     def _dial(self, settings: SshSettings) -> socket.socket:
         if settings.proxy_command:
-            self._proxy = Child(tethered=True)
-            self._closers.append(self._proxy.close)
-            self._proxy.spawn(["/bin/sh", "-c", settings.proxy_command])
-            return self._proxy.stream
+            proxy = Child(tethered=True)
+            self._closers.append(proxy.close)
+            proxy.spawn(["/bin/sh", "-c", settings.proxy_command])
+            self._proxy_errors = ErrorTail(proxy.read_errors)
+            return proxy.stream
         sock = socket.create_connection((settings.host, settings.port), settings.timeout)
         self._closers += [lambda: sock.shutdown(socket.SHUT_RDWR), sock.close]
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -130,6 +132,8 @@ class FabricLink:
     ) -> Unreachable:
         where = f"connect to {settings.host} port {settings.port}"
         hint = login_hint(self._endpoint)
+        if self._proxy_errors and (reason := self._proxy_errors.text()):
+            return Unreachable(f"{where}: {reason}", hint)
         if timed_out:
             return Unreachable(f"{where}: timed out after {settings.timeout:g} s", hint)
         if login.transport and not login.transport.remote_version:

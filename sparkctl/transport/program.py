@@ -3,14 +3,10 @@
 import threading
 from contextlib import suppress
 
-from sparkctl.text import printable
 from sparkctl.transport.command import Command
 from sparkctl.transport.link import Link
 from sparkctl.transport.pipe import Become, Unreachable
-
-TAIL_BYTES = 4096
-TAIL_LINES = 8
-LAST_WORDS_SECONDS = 2
+from sparkctl.transport.tail import ErrorTail
 
 
 class Program:
@@ -18,12 +14,10 @@ class Program:
         self._link = link
         self._command = command
         self._unread = b""
-        self._tail = b""
         self._started = False
         self._answered = False
         self._cause: Unreachable | None = None
         self._sending = threading.Lock()
-        self._drainer = threading.Thread(target=self._drain_errors, daemon=True)
 
     def start(self, seconds: float) -> None:
         late = Unreachable(f"the login did not finish within {seconds:g} s")
@@ -58,7 +52,8 @@ class Program:
 
     def _log_in(self) -> None:
         self._link.start(self._command.line())
-        self._drainer.start()
+        prompt = self._command.prompt.encode()
+        self._errors = ErrorTail(self._link.read_errors, prompt, self._answer_sudo)
         if not self._skip_past(self._command.logged_in):
             raise self._failure()
         become = self._command.become
@@ -74,16 +69,11 @@ class Program:
         self._unread = self._unread.partition(marker)[2]
         return True
 
-    def _drain_errors(self) -> None:
-        prompt = self._command.prompt.encode()
-        while data := self._link.read_errors():
-            tail = self._tail + data
-            self._tail = tail.replace(prompt, b"")[-TAIL_BYTES:]
-            if prompt in tail and self._command.become and not self._started:
-                self._answer_sudo(self._command.become)
-
-    def _answer_sudo(self, become: Become) -> None:
+    def _answer_sudo(self) -> None:
         """Only a prompt gets the password: if sudo needs none, the program would read it."""
+        become = self._command.become
+        if not become or self._started:
+            return
         if self._answered:
             self._abort(Unreachable("sudo rejected the password", "Check ansible_become_password."))
             return
@@ -93,8 +83,9 @@ class Program:
 
     def _sudo_refusal(self, become: Become) -> Unreachable:
         hint = "If it needs a password, set ansible_become_password, or allow NOPASSWD in sudoers."
+        reason = self._errors.text() or "it gave no reason"
         return Unreachable(
-            f"could not become {become.user} through sudo: {self._errors() or 'it gave no reason'}",
+            f"could not become {become.user} through sudo: {reason}",
             hint if become.password is None else "",
         )
 
@@ -103,9 +94,4 @@ class Program:
         self._link.close()
 
     def _failure(self) -> Unreachable:
-        return self._cause or self._link.failure(self._errors())
-
-    def _errors(self) -> str:
-        self._drainer.join(LAST_WORDS_SECONDS)
-        lines = printable(self._tail.decode(errors="replace")).splitlines()
-        return "\n".join([line for line in lines if line.strip("@ \t")][-TAIL_LINES:])
+        return self._cause or self._link.failure(self._errors.text())
