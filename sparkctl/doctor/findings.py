@@ -35,7 +35,7 @@ def install(survey: Survey) -> Iterator[Finding]:
     version = survey.install.vllm_version or "of unknown version"
     yield Finding("vllm", "ok", f"vLLM {version} in {survey.install.root}")
     if survey.holder:
-        yield Finding("state", "warn", f"held by {survey.holder}")
+        yield Finding("state", "warn", survey.holder)
     elif survey.state.pending:
         hint = "`sparkctl rollout` or `sparkctl rollback` settles it."
         yield Finding("state", "warn", "a change was left unfinished", hint)

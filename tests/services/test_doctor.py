@@ -9,10 +9,10 @@ import yaml
 
 from sparkctl.agent.discovery import commandline
 from sparkctl.agent.discovery.findings import Compose, Container, Folder, Server, Unit
-from sparkctl.agent.host import state_folder
 from sparkctl.agent.services import make_service
 from sparkctl.agent.settings import Setup
 from sparkctl.agent.sites import make_site
+from sparkctl.agent.store import state_folder
 from sparkctl.doctor import diagnose, findings
 from sparkctl.doctor.suggest import suggest
 from sparkctl.errors import BadInput
@@ -86,8 +86,9 @@ def test_the_lines_for_a_bare_host_hide_secrets_and_start_the_same_server(
 ):
     odd = """{{ lookup('env', 'HOME') }} it's $HOME"""
     env = {"HF_TOKEN": "hf_hidden", "VLLM_ODD": odd}
+    flags = ["--load-format", odd]
     bare = ["--hosts", "box,", "-e", "ansible_connection=local"]
-    with standin.serving(install, port, odd, "--api-key", "swordfish", env=env) as server:
+    with standin.serving(install, port, *flags, "--api-key", "swordfish", env=env) as server:
         shown = doctor(tmp_path, *bare)
     assert f"kill {server.pid}" in shown
     assert "swordfish" not in shown
@@ -97,7 +98,7 @@ def test_the_lines_for_a_bare_host_hide_secrets_and_start_the_same_server(
     monkeypatch.setenv("VLLM_API_KEY", "new-key")
     monkeypatch.setenv("HF_TOKEN", "hf_new")
     box = target(tmp_path, found | {"sparkctl_state_dir": str(tmp_path / "state")})
-    assert shlex.split(box.setup.service.command) == shlex.split(install.command(port, odd))
+    assert shlex.split(box.setup.service.command) == shlex.split(install.command(port, *flags))
     assert box.setup.service.env["VLLM_ODD"] == odd
     start(box.setup)
     report = json.loads(doctor(tmp_path, "--json"))["hosts"]["box"]
