@@ -1,7 +1,6 @@
 """One way of running the stand-in server in the guest, and the project that manages it."""
 
 import json
-import shlex
 import subprocess
 import sys
 import time
@@ -12,7 +11,9 @@ from tests.support import standin
 
 # Emulation makes timings meaningless, and these checks have their own tests.
 QUICK_CHECKS = {"performance": False, "output": False, "prefix_cache": False}
-_ASK = "import sys, urllib.request as web; print(web.urlopen(sys.argv[1]).read().decode())"
+_SPARKCTL = [sys.executable, "-m", "sparkctl"]
+# Under emulation, Python's own client takes seconds to import.
+_ASK = r"exec 3<>/dev/tcp/127.0.0.1/{port} && printf 'GET /standin HTTP/1.0\r\n\r\n' >&3 && cat <&3"
 
 
 class Deployment:
@@ -20,6 +21,8 @@ class Deployment:
 
     user = "spark"
     starts_at_boot = True
+    has_boot_gate = False
+    """Whether a start after a power cut in mid-rollout gives the committed release."""
 
     def __init__(self, guest, project, port):
         self.guest = guest
@@ -36,6 +39,10 @@ class Deployment:
 
     def remove(self):
         raise NotImplementedError
+
+    def as_doctor_finds_it(self):
+        """Some of the `vllm_service` that doctor should suggest."""
+        return {"kind": self.variables["vllm_service"]["kind"]}
 
     def set_up(self):
         self.guest.run(f"install -d -o {self.user} {self.folder}")
@@ -76,7 +83,7 @@ class Deployment:
     def sparkctl(self, *arguments, expect=0):
         """Run the real command, and return all that it printed."""
         ended = subprocess.run(
-            [sys.executable, "-m", "sparkctl", *arguments],
+            [*_SPARKCTL, *arguments],
             cwd=self.project,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -85,11 +92,25 @@ class Deployment:
         assert ended.returncode == expect, ended.stdout + ended.stderr
         return ended.stdout if "--json" in arguments else ended.stdout + ended.stderr
 
+    def abandon_rollout(self, mark):
+        """Kill the controller while a release serves unconfirmed, under a lease that lasts."""
+        checks = QUICK_CHECKS | {"logs": {"timeout": 3000}}
+        unprovable = standin.marking(mark) | {"confirm": ["never logged"]}
+        self.want(unprovable, checks=checks, confirm_timeout=3000)
+        command = [*_SPARKCTL, "rollout", "--yes"]
+        with subprocess.Popen(command, cwd=self.project, stdin=subprocess.DEVNULL) as controller:
+            try:
+                while self.marks() != {mark}:
+                    assert controller.poll() is None
+                    time.sleep(3)
+            finally:
+                controller.kill()
+
     def loaded(self):
         """As `standin.loaded`, from inside the guest."""
-        ask = ["python3", "-ISc", _ASK, f"http://127.0.0.1:{self.port}/standin"]
-        answer = self.guest.run(shlex.join(ask), check=False).stdout
-        return json.loads(answer) if answer else None
+        answer = self.guest.run(_ASK.format(port=self.port), check=False).stdout
+        body = answer.partition("\r\n\r\n")[2]
+        return json.loads(body) if body else None
 
     def served(self, timeout=240):
         """The same, once the server answers."""

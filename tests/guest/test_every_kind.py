@@ -4,8 +4,12 @@ A restart is dear under emulation, so each kind is set up once and its tests bui
 Any of them still passes alone.
 """
 
-import pytest
+import json
 
+import pytest
+import yaml
+
+from tests.guest.deployment import Deployment
 from tests.guest.venv_deployments import Process, SystemUnit, UserUnit
 from tests.support import standin
 
@@ -32,11 +36,32 @@ def patched(host):
 
 @pytest.fixture(scope="module")
 def rebooted(request, guest, deploy):
-    """Patches every kind that this run tests, and reboots once for them all."""
-    items = [item for item in request.session.items if "rebooted" in item.fixturenames]
-    for item in items:
-        _patch(deploy(item.callspec.params["host"]))
-    guest.reboot()
+    """One power cut for all kinds, which finds those with a boot gate in mid-rollout."""
+    hosts = [_patch(deploy(kind)) for kind in _kinds_that_use(request)]
+    guest.run("sync")
+    for host in hosts:
+        if host.has_boot_gate:
+            host.abandon_rollout("omega")
+    guest.power_cut()
+    guest.power_on()
+    for host in hosts:
+        host.want(*GOOD)
+
+
+@pytest.fixture(scope="module")
+def found(request, guest, deploy, tmp_path_factory):
+    """What one visit by a doctor that knows nothing of the guest suggests, by each server's URL."""
+    for kind in _kinds_that_use(request):
+        deploy(kind)
+    newcomer = Deployment(guest, tmp_path_factory.mktemp("newcomer"), port=None)
+    newcomer.configure(**guest.variables("root"))
+    hosts = yaml.safe_load(json.loads(newcomer.sparkctl("doctor", "--json"))["inventory"])
+    return {host["vllm_url"]: host for host in hosts["all"]["hosts"].values()}
+
+
+def _kinds_that_use(request):
+    items = (item for item in request.session.items if request.fixturename in item.fixturenames)
+    return [item.callspec.params["host"] for item in items]
 
 
 def _patch(host):
@@ -44,6 +69,11 @@ def _patch(host):
     if host.marks() != {"alpha"}:
         host.sparkctl("rollout")
     return host
+
+
+def test_doctor_finds_the_server_and_tells_how_it_is_run(host, found):
+    suggested = found[host.variables["vllm_url"]]["vllm_service"]
+    assert host.as_doctor_finds_it().items() <= suggested.items()
 
 
 def test_a_rollout_restarts_the_server_on_the_patched_files(host):
@@ -74,7 +104,7 @@ def test_logs_are_of_this_start_only(patched):
     assert "AttributeError" not in shown
 
 
-def test_a_release_outlasts_a_reboot(host, rebooted):
+def test_the_committed_release_outlasts_a_power_cut(host, rebooted):
     if not host.starts_at_boot:
         assert host.loaded() is None
         host.sparkctl("verify", expect=1)
