@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Sequence
 
 from ..shell import run, stream
@@ -12,6 +13,7 @@ from .systemctl import TIMEOUT, Systemctl, UnitState
 _SEARCH_TIMEOUT = 240
 _RESTART_SCHEDULED = "MESSAGE_ID=5eb03494b6584870a536b337290809b3"
 _OWN_LINES = "_SYSTEMD_INVOCATION_ID"
+_STREAM = re.compile(r"^_STREAM_ID=[0-9a-f]+$", re.MULTILINE)
 
 
 class Journal:
@@ -47,9 +49,19 @@ class Journal:
         if not invocations or lines <= 0:
             return []
         argv = [*self._command, "--output=cat", f"--lines={min(lines, logs.MAX_TAIL)}"]
-        argv += [f"{_OWN_LINES}={each}" for each in invocations]
-        argv += ["+", *(f"{self._invocation_field}={each}" for each in invocations)]
+        own = [f"{_OWN_LINES}={each}" for each in invocations]
+        argv += [*own, "+", *(f"{self._invocation_field}={each}" for each in invocations)]
+        if streams := self._streams(own):
+            argv += ["+", *streams]
         return logs.tail(stream(argv, TIMEOUT), lines)
+
+    def _streams(self, matches: Sequence[str]) -> list[str]:
+        """journald can't tell the unit of a process that has ended, such as a crashed engine.
+
+        Its last lines still carry the id of the stream that it shared with its parent.
+        """
+        argv = [*self._command, "--lines=200", "--output=export", "--output-fields=_STREAM_ID"]
+        return sorted(set(_STREAM.findall(run([*argv, *matches], TIMEOUT).output)))
 
     def _last_invocation(self, state: UnitState, *matches: str) -> str:
         argv = [*self._command, "--lines=1", "--output=json"]
