@@ -68,12 +68,14 @@ def api(reply: HttpReply, url: str, *, has_key: bool) -> Finding:
     return Finding("api", "fail", detail, "vllm_url must be the vLLM server's own address.")
 
 
-def boot_gate(before_start: str, gate: str, *, installed: bool, is_user: bool) -> Finding:
-    """`before_start` is systemd's account of the unit's ExecStartPre."""
-    if gate in before_start:
+def boot_gate(shown: str, gate: str, user: str, *, installed: bool, is_user: bool) -> Finding:
+    """`shown` is systemd's account of the unit's ExecStartPre and User; the gate is `user`'s."""
+    if gate in shown:
         return Finding("boot gate", "ok", "the unit runs it before each start")
+    # `+` runs it as root, which a script that the server's own user can edit must not be.
+    as_root = not is_user and (user == "root" or f"User={user}" not in shown.splitlines())
     path = gate.replace("%", "%%")
-    line = "ExecStartPre=" + "+" * (not is_user) + (f'"{path}"' if " " in path else path)
+    line = "ExecStartPre=" + "+" * as_root + (f'"{path}"' if " " in path else path)
     when = "Add" if installed else "After the first rollout, add"
     detail = "a power cut in mid-rollout could leave the unit serving a mix of files"
     return Finding("boot gate", "warn", detail, f"{when} to the unit's [Service]: {line}")

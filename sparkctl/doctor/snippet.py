@@ -14,7 +14,11 @@ from sparkctl.inventory import Target
 def inventory_lines(targets: Sequence[Target], reports: Sequence[Report]) -> str:
     """Empty when there is nothing to add. A host's second server becomes a host of its own."""
     hosts: dict[str, dict[str, Any]] = {}
+    seen = set()
     for target, report in zip(targets, reports, strict=True):
+        if not report.servers or machine_of(target) in seen:
+            continue
+        seen.add(machine_of(target))
         described = any(server.in_inventory for server in report.servers)
         new = [server for server in report.servers if server.variables]
         for number, server in enumerate(new, start=1 + described):
@@ -26,6 +30,11 @@ def inventory_lines(targets: Sequence[Target], reports: Sequence[Report]) -> str
     if not hosts:
         return ""
     return yaml.safe_dump({"all": {"hosts": hosts}}, sort_keys=False, width=sys.maxsize)
+
+
+def machine_of(target: Target) -> tuple[str, int | None]:
+    endpoint = target.endpoint
+    return ("", None) if endpoint.connection == "local" else (endpoint.address, endpoint.port)
 
 
 def _connection(target: Target, name: str) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """Turns a server that was found running into inventory variables."""
 
 import shlex
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from sparkctl.agent.discovery.commandline import flag
 from sparkctl.agent.discovery.findings import Compose, Container, Server
 from sparkctl.agent.settings import Setup
 from sparkctl.doctor.report import Suggestion
@@ -14,10 +16,10 @@ _UNKNOWN_START = "{{ vllm_launch_command }}"
 _MOD_NOTE = "Have the launcher run sparkctl's mod folder before any other: see docs/command.md."
 
 
-def suggest(server: Server, user: str, setup: Setup) -> Suggestion:
-    """`user` is the one that sparkctl runs as on the host, and `setup` what the inventory says."""
+def suggest(server: Server, user: str, setups: Sequence[Setup]) -> Suggestion:
+    """`user` is the one that sparkctl runs as on the host, and `setups` what the inventory says."""
     summary = f"{server.url}: {_style(server)}"
-    if setup.service and _is_described(server, setup):
+    if any(_is_described(server, setup) for setup in setups):
         return Suggestion(summary, {}, [], in_inventory=True)
     if server.doubt:
         hint = "Run doctor again with `-e ansible_become=true`."
@@ -31,6 +33,8 @@ def suggest(server: Server, user: str, setup: Setup) -> Suggestion:
     if server.rank is not None:
         variables |= {"vllm_cluster": "cluster", "vllm_rank": server.rank}
         notes.append("Give all ranks of this server one vllm_cluster name, used by no other.")
+    if flag(server.argv, "--distributed-executor-backend") == "ray":
+        notes.append("Its Ray workers on other hosts are not found: add them as further ranks.")
     needed = [name for name in server.env if _lookup(name) in _strings(variables)]
     if needed:
         notes.append(f"Secrets were left out: export {', '.join(needed)} where sparkctl runs.")
@@ -47,10 +51,9 @@ def _style(server: Server) -> str:
 
 def _is_described(server: Server, setup: Setup) -> bool:
     """A server on the inventory's port, run in a way that the inventory's kind can manage."""
-    assert setup.service
-    if urlsplit(server.url).port != urlsplit(setup.url).port:
-        return False
     service = setup.service
+    if service is None or urlsplit(server.url).port != urlsplit(setup.url).port:
+        return False
     if service.kind == "process":
         return server.is_ours
     if service.kind == "systemd":
@@ -109,7 +112,8 @@ def _container(server: Server, container: Container) -> tuple[dict[str, Any], li
 
 def _compose(compose: Compose) -> dict[str, str]:
     files = [word for file in compose.files for word in ("-f", file)]
-    command = ["docker", "compose", "-p", compose.project, *files]
+    program = ["docker-compose"] if compose.version.startswith("1.") else ["docker", "compose"]
+    command = [*program, "-p", compose.project, *files]
     return {
         "cwd": _literal(compose.folder),
         "start": _literal(shlex.join([*command, "up", "-d", "--force-recreate", compose.service])),

@@ -1,6 +1,5 @@
 """Visits hosts over the same connection as every other command, and changes nothing there."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -14,6 +13,7 @@ from sparkctl.agent.settings import Setup, SystemdSettings
 from sparkctl.agent.survey import Survey
 from sparkctl.doctor import findings
 from sparkctl.doctor.report import Finding, Report
+from sparkctl.doctor.snippet import machine_of
 from sparkctl.doctor.suggest import suggest
 from sparkctl.inventory import Target
 from sparkctl.text import counted, redact
@@ -35,12 +35,12 @@ def diagnose(targets: Sequence[Target]) -> Iterator[Report]:
         check_endpoint(target.endpoint)
     pool = ThreadPoolExecutor(_AT_ONCE)
     try:
-        yield from pool.map(_report, targets)
+        yield from pool.map(lambda target: _report(target, targets), targets)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _report(target: Target) -> Report:
+def _report(target: Target, targets: Sequence[Target]) -> Report:
     found: list[Finding] = []
     visit = None
     try:
@@ -54,7 +54,9 @@ def _report(target: Target) -> Report:
     safe = [replace(each, detail=redact(each.detail, target.secrets)) for each in found]
     if not (visit and (machine := visit.machine)):
         return Report(target.name, safe)
-    servers = [suggest(server, machine.user, target.setup) for server in machine.servers]
+    # One machine may be in the inventory several times, once for each of its servers.
+    setups = [each.setup for each in targets if machine_of(each) == machine_of(target)]
+    servers = [suggest(server, machine.user, setups) for server in machine.servers]
     return Report(target.name, safe, servers)
 
 
@@ -106,25 +108,16 @@ class _Visit:
             reply = self._ask(Host.http, "/v1/models", None, headers, 30)
             yield findings.api(reply, self._setup.url, has_key=bool(key))
         if isinstance(self._setup.service, SystemdSettings):
-            yield self._boot_gate(self._setup.service, f"{survey.folder}/gate")
+            yield self._boot_gate(self._setup.service, f"{survey.folder}/gate", machine.user)
         elif machine.kills_at_logout and not _is_in_container(self._setup):
             yield findings.logout()
 
-    def _boot_gate(self, settings: SystemdSettings, gate: str) -> Finding:
-        is_user = settings.scope == "user"
-        show = [
-            "systemctl",
-            "show",
-            "--property=ExecStartPre",
-            f"--{settings.scope}",
-            settings.unit,
-        ]
-        command = (
-            f"XDG_RUNTIME_DIR=/run/user/$(id -u) {shlex.join(show)}; test -e {shlex.quote(gate)}"
-        )
-        result = self._ask(Host.run, command, {}, 60)
-        installed = result.exit_code == 0
-        return findings.boot_gate(result.output, gate, installed=installed, is_user=is_user)
+    def _boot_gate(self, settings: SystemdSettings, gate: str, user: str) -> Finding:
+        show = f"systemctl show --{settings.scope} --property=ExecStartPre,User"
+        command = f'XDG_RUNTIME_DIR=/run/user/$(id -u) {show} -- "$UNIT"; test -e "$GATE"'
+        result = self._ask(Host.run, command, {"UNIT": settings.unit, "GATE": gate}, 60)
+        installed, is_user = result.exit_code == 0, settings.scope == "user"
+        return findings.boot_gate(result.output, gate, user, installed=installed, is_user=is_user)
 
     def _ask(self, verb: Verb[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._client.result(verb, self._client.send(verb, *args, **kwargs), _PATIENCE)

@@ -10,10 +10,10 @@ import yaml
 from sparkctl.agent.discovery import commandline
 from sparkctl.agent.discovery.findings import Compose, Container, Folder, Server, Unit
 from sparkctl.agent.services import make_service
-from sparkctl.agent.settings import Setup
 from sparkctl.agent.sites import make_site
 from sparkctl.agent.store import state_folder
 from sparkctl.doctor import diagnose, findings
+from sparkctl.doctor.snippet import inventory_lines
 from sparkctl.doctor.suggest import suggest
 from sparkctl.errors import BadInput
 from sparkctl.inventory import load_inventory
@@ -109,6 +109,18 @@ def test_the_lines_for_a_bare_host_hide_secrets_and_start_the_same_server(
     ] == [True]
 
 
+def test_a_server_that_another_host_of_the_machine_describes_is_not_new(
+    tmp_path, variables, port, start
+):
+    described = target(tmp_path, variables)
+    start(described.setup)
+    other = target(tmp_path, variables | {"vllm_url": f"http://127.0.0.1:{standin.free_port()}"})
+    assert f":{port}\n" in inventory_lines([other], list(diagnose([other])))
+    assert inventory_lines([other] * 2, list(diagnose([other] * 2))).count(f":{port}\n") == 1
+    both = [other, described]
+    assert f":{port}\n" not in inventory_lines(both, list(diagnose(both)))
+
+
 def test_a_wrong_or_missing_key_fails(tmp_path, variables, start):
     start(target(tmp_path, variables).setup)
     assert "wants an API key" in failures(tmp_path, variables)["api"]
@@ -139,6 +151,21 @@ def test_an_unreachable_host_exits_1(tmp_path, port):
 def test_the_fullest_disk_is_judged(free, state):
     finding = findings.disk([Folder("/roomy", True, 2**40), Folder("/tight", True, free)])
     assert (finding.state, finding.detail.split()[-1]) == (state, "/tight")
+
+
+@pytest.mark.parametrize(
+    ("user", "unit_user", "is_user", "line"),
+    [
+        ("root", "spark", False, '+"/a b/100%%/gate"'),
+        ("spark", "other", False, '+"/a b/100%%/gate"'),
+        ("spark", "spark", False, '"/a b/100%%/gate"'),
+        ("spark", "", True, '"/a b/100%%/gate"'),
+    ],
+)
+def test_the_boot_gate_runs_as_root_only_where_it_must(user, unit_user, is_user, line):
+    shown = f"User={unit_user}\n"
+    finding = findings.boot_gate(shown, "/a b/100%/gate", user, installed=True, is_user=is_user)
+    assert finding.hint.endswith(f"ExecStartPre={line}")
 
 
 @pytest.mark.parametrize(
@@ -185,14 +212,14 @@ def test_only_variables_that_matter_are_kept_and_no_secret_is():
         ({"container": KEPT, "user": "root"}, "container", None),
         ({"container": replace(KEPT, runs_server=False)}, "container", None),
         (
-            {"container": replace(KEPT, compose=Compose("p", "s", "/p", ("c.yml",)))},
+            {"container": replace(KEPT, compose=Compose("p", "s", "/p", ("c.yml",), "2.29.1"))},
             "command",
             None,
         ),
     ],
 )
 def test_what_is_suggested_loads_as_an_inventory(tmp_path, changes, kind, become):
-    box = target(tmp_path, suggest(replace(SERVER, **changes), "me", Setup()).variables)
+    box = target(tmp_path, suggest(replace(SERVER, **changes), "me", []).variables)
     assert box.setup.service.kind == kind
     assert (box.endpoint.become and box.endpoint.become.user) == become
 
@@ -200,4 +227,13 @@ def test_what_is_suggested_loads_as_an_inventory(tmp_path, changes, kind, become
 def test_a_launcher_that_is_not_known_is_never_made_up(tmp_path):
     server = replace(SERVER, container=replace(KEPT, is_throwaway=True))
     with pytest.raises(BadInput, match="vllm_launch_command"):
-        target(tmp_path, suggest(server, "me", Setup()).variables)
+        target(tmp_path, suggest(server, "me", []).variables)
+
+
+@pytest.mark.parametrize(
+    ("version", "program"), [("1.29.2", "docker-compose"), ("2.29.1", "docker compose")]
+)
+def test_compose_is_called_by_the_name_that_made_the_container(version, program):
+    container = replace(KEPT, compose=Compose("p", "s", "/p", ("c.yml",), version))
+    service = suggest(replace(SERVER, container=container), "me", []).variables["vllm_service"]
+    assert service["stop"] == f"{program} -p p -f c.yml stop s"

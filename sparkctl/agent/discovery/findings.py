@@ -16,6 +16,7 @@ class Compose:
     service: str
     folder: str
     files: tuple[str, ...]
+    version: str
 
 
 @dataclass(frozen=True)

@@ -73,12 +73,12 @@ def unit_of(process: Process, output_file: str | None) -> Unit | None:
 
 
 def _compose(labels: Mapping[str, str]) -> Compose | None:
-    project, service, folder, files = (
+    project, service, version, folder, files = (
         labels.get(f"com.docker.compose.{name}", "")
-        for name in ("project", "service", "project.working_dir", "project.config_files")
+        for name in ("project", "service", "version", "project.working_dir", "project.config_files")
     )
-    # An image that Compose built has the first two as well.
-    return Compose(project, service, folder, tuple(files.split(","))) if files else None
+    # An image that Compose built has the first three as well.
+    return Compose(project, service, folder, tuple(files.split(",")), version) if files else None
 
 
 def _is_wrapper(process: Process) -> bool:
