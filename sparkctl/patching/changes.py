@@ -133,13 +133,13 @@ def changes_of(variant: Variant) -> list[Change]:
         for number, edit in enumerate(variant.edits, 1)
     ]
     if variant.diff is not None:
-        changes += [change for file in parse_diff(variant.diff) for change in _diff_changes(file)]
+        changes += [change for file in parse_diff(variant.diff) for change in diff_changes(file)]
     return changes
 
 
-def _diff_changes(file: FileDiff) -> list[Change]:
+def diff_changes(file: FileDiff) -> list[Change]:
     try:
-        old, new = (check_site_path(name) if name else "" for name in (file.old, file.new))
+        old, new = (check_site_path(name) if name is not None else "" for name in _names(file))
     except ValueError as error:
         raise BadDiff(str(error)) from None
     if not old:
@@ -150,4 +150,12 @@ def _diff_changes(file: FileDiff) -> list[Change]:
         Substitution(f"hunk {number}", new, hunk.old, hunk.new, whole_lines=True)
         for number, hunk in enumerate(file.hunks, 1)
     ]
-    return hunks if old == new else [Rename("diff", new, old, file.copied), *hunks]
+    return hunks if old == new else [Rename("diff", new, old, file.verb == "copy"), *hunks]
+
+
+def _names(file: FileDiff) -> tuple[str | None, str | None]:
+    """Outside git, x.py.orig against x.py, or x.py against x.py.new, is a change to x.py."""
+    if file.verb or file.old is None or file.new is None:
+        return file.old, file.new
+    name = file.old if file.new.startswith(file.old) else file.new
+    return name, name

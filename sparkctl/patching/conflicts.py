@@ -10,6 +10,7 @@ _LEAST_LIKENESS = 0.5
 _MOST_LINES_SHOWN = 24
 _MOST_PLACES_SHOWN = 8
 _CANDIDATES = 8
+_LONGEST_LINE = 200
 
 
 def explain(misfit: Misfit) -> str:
@@ -41,9 +42,10 @@ def _substitution(change: Substitution, files: Files) -> str:
             f"{len(matches)} matches, expected 1 (lines {', '.join(lines)}{more})\n"
             "  quote more of the lines around it"
         )
-    if change.find.replace(b"\r\n", b"\n") in content.replace(b"\r\n", b"\n"):
-        return "0 matches, expected 1\n  the text is there, but for how its lines start or end"
-    return "\n".join(["0 matches, expected 1", *_nearest(_lines(change.find), _lines(content))])
+    rows = ["0 matches, expected 1", *_nearest(_lines(change.find), _lines(content))]
+    if (b"\r\n" in content) != (b"\r\n" in change.find) and b"\n" in change.find:
+        rows.append("  the file and the patch set end their lines differently (CRLF and LF)")
+    return "\n".join(rows)
 
 
 def _whole_file(change: WholeFile, current: bytes | None) -> str:
@@ -89,14 +91,14 @@ def _nearest(wanted: list[str], lines: list[str]) -> list[str]:
     scored = [(likeness(start), -start) for start in _likely_starts(wanted, lines)]
     score, earliest = max(scored, default=(0, 0))
     if score < _LEAST_LIKENESS:
-        return ["  nothing in the file resembles:", *(f"  -       | {x}" for x in wanted[:3])]
+        return ["  nothing in the file resembles:", *map(_expected, wanted[:3])]
     start = -earliest
     rows = _marked(wanted, lines[start : start + 2 * len(wanted) + 2], start + 1)
     return [f"  the nearest text is at line {start + 1} (- expected, + found):", *_abridged(rows)]
 
 
 def _stripped(lines: list[str]) -> list[str]:
-    return [line.strip() for line in lines]
+    return [line.strip()[:_LONGEST_LINE] for line in lines]
 
 
 def _likely_starts(wanted: list[str], lines: list[str]) -> list[int]:
@@ -111,7 +113,7 @@ def _likely_starts(wanted: list[str], lines: list[str]) -> list[int]:
     for index, line in enumerate(quoted):
         alike = [line] if line in places else []
         if not alike and line == longest:
-            alike = difflib.get_close_matches(line, places, n=3)
+            alike = difflib.get_close_matches(line, places, n=3, cutoff=_LEAST_LIKENESS)
         for text in alike:
             for number in places[text]:
                 votes[max(number - index, 0)] += len(lines) // len(places[text])
@@ -124,15 +126,20 @@ def _marked(wanted: list[str], found: list[str], first_line: int) -> list[str]:
         if j_end == len(found):
             j_end = min(j_end, j + i_end - i)
         if tag != "equal":
-            rows += [f"  -       | {_visible(line)}" for line in wanted[i:i_end]]
+            rows += map(_expected, wanted[i:i_end])
         mark = " " if tag == "equal" else "+"
         rows += [f"  {mark} {first_line + n:5} | {_visible(found[n])}" for n in range(j, j_end)]
     return rows
 
 
+def _expected(line: str) -> str:
+    return f"  -       | {_visible(line)}"
+
+
 def _visible(line: str) -> str:
+    line = line[:_LONGEST_LINE]
     text = line.rstrip(" ")
-    return (text + "·" * (len(line) - len(text))).replace("\t", "→").replace("\r", "\\r")[:200]
+    return (text + "·" * (len(line) - len(text))).replace("\t", "→").replace("\r", "\\r")
 
 
 def _abridged(rows: list[str]) -> list[str]:

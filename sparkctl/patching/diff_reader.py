@@ -34,8 +34,8 @@ class FileDiff:
     new: str | None
     """None for a deleted file."""
     hunks: tuple[Hunk, ...] = ()
-    copied: bool = False
-    """Where the names differ, the old file stays."""
+    verb: str | None = None
+    """Git's `rename` or `copy`. Without one, two names are two copies of one file."""
 
 
 def split_lines(data: bytes) -> list[bytes]:
@@ -45,16 +45,19 @@ def split_lines(data: bytes) -> list[bytes]:
 
 def parse_diff(diff: bytes) -> list[FileDiff]:
     """The files that a diff changes, named without the a/ and b/ or old/ and new/ before them."""
-    files = _Reader(diff).files()
+    reader = _Reader(diff)
+    files = reader.files()
     if not files:
         raise BadDiff("there is no unified diff in it; make one with `git diff` or `diff -u`")
-    return [_without_prefixes(file, _prefixes(files)) for file in files]
+    roots = _roots(reader.compared)
+    return [replace(f, old=_rerooted(f.old, roots), new=_rerooted(f.new, roots)) for f in files]
 
 
 class _Reader:
     def __init__(self, diff: bytes) -> None:
         self._lines = split_lines(diff if diff.endswith(b"\n") else diff + b"\n")
         self._at = 0
+        self.compared: list[tuple[str, str]] = []
 
     def files(self) -> list[FileDiff]:
         found = []
@@ -99,7 +102,9 @@ class _Reader:
         for verb in ("rename", "copy"):
             if f"{verb} from" in fields and f"{verb} to" in fields:
                 old, new = _unquote(fields[f"{verb} from"]), _unquote(fields[f"{verb} to"])
-                return FileDiff(f"a/{old}", f"b/{new}", file.hunks if file else (), verb == "copy")
+                return FileDiff(f"a/{old}", f"b/{new}", file.hunks if file else (), verb)
+        if names:
+            self.compared.append((_unquote(names[1]), _unquote(names[2])))
         if file:
             return file
         if names and "new file mode" in fields:
@@ -116,13 +121,11 @@ class _Reader:
             hunks.append(self._hunk(header))
         if not hunks or old == new == "/dev/null":
             raise self._fault("expected a file's hunk, which starts like @@ -1,3 +1,4 @@")
+        self.compared.append((old, new))
         if old == "/dev/null" or (_EPOCH.match(old_date) and not hunks[0].old):
             return FileDiff(None, new, tuple(hunks))
         if new == "/dev/null" or (_EPOCH.match(new_date) and not hunks[0].new):
             return FileDiff(old, None, tuple(hunks))
-        # Outside git, x.py.orig against x.py is one file, and not a rename.
-        if old.startswith(new) or new.startswith(old):
-            old = new = min(old, new, key=len)
         return FileDiff(old, new, tuple(hunks))
 
     def _hunk(self, header: re.Match[bytes]) -> Hunk:
@@ -169,21 +172,17 @@ def _unquote(name: bytes) -> str:
     return name.decode(errors="surrogateescape")
 
 
-def _prefixes(files: list[FileDiff]) -> tuple[str, str]:
-    """The two folders that were compared, as a file on both sides shows them."""
-    for file in files:
-        old_top, _, old_rest = (file.old or "").partition("/")
-        new_top, _, new_rest = (file.new or "").partition("/")
-        if old_top != new_top and old_rest and old_rest == new_rest:
-            return f"{old_top}/", f"{new_top}/"
-    return "a/", "b/"
+def _roots(compared: list[tuple[str, str]]) -> dict[str, str]:
+    """What each of the two folders that were compared stands for in site-packages."""
+    roots = {"a": "", "b": ""}
+    for old, new in compared:
+        (old_top, _, old_rest), (new_top, _, new_rest) = old.partition("/"), new.partition("/")
+        if old_top and new_top and old_top != new_top and old_rest and old_rest == new_rest:
+            is_package = "vllm" in (old_top, new_top) and not old_rest.startswith("vllm/")
+            return roots | dict.fromkeys((old_top, new_top), "vllm/" if is_package else "")
+    return roots
 
 
-def _without_prefixes(file: FileDiff, prefixes: tuple[str, str]) -> FileDiff:
-    def strip(name: str | None) -> str | None:
-        for prefix in (*prefixes, "a/", "b/"):
-            if name and name.startswith(prefix):
-                return name.removeprefix(prefix)
-        return name
-
-    return replace(file, old=strip(file.old), new=strip(file.new))
+def _rerooted(name: str | None, roots: dict[str, str]) -> str | None:
+    top, _, rest = (name or "").partition("/")
+    return roots[top] + rest if rest and top in roots else name

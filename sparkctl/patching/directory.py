@@ -23,6 +23,13 @@ class DirectoryTree:
         if not os.path.isdir(root):
             raise BadInput(f"{root} is not a folder", "Give the site-packages that holds vllm/.")
         self.root = root.resolve()
+        if self.root.name == "vllm" and os.path.isfile(self.root / "__init__.py"):
+            raise BadInput(f"{root} is the package itself", f"Give its parent, {self.root.parent}.")
+        if self._vllm_metadata and not os.path.lexists(self.root / "vllm"):
+            raise Refused(
+                f"vLLM in {root} is an editable install, so its files are in a source checkout",
+                "Install it as a wheel, or apply `sparkctl patchset export` there with git.",
+            )
 
     @cached_property
     def vllm_version(self) -> str | None:
@@ -56,6 +63,8 @@ class DirectoryTree:
                 f"{path} leads out of {self.root} through a link, to {file}",
                 "sparkctl changes nothing outside site-packages.",
             )
+        if os.path.exists(file) and not os.path.isfile(file):
+            raise Refused(f"{self.root / path} is a folder or a device, and not a file")
         try:
             return file.read_bytes()
         except FileNotFoundError:

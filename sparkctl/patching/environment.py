@@ -1,6 +1,7 @@
 """A playbook's `env` as a module that vLLM imports before anything else."""
 
 import ast
+import codecs
 import re
 from collections.abc import Mapping
 
@@ -103,9 +104,10 @@ def with_import(package: bytes | None) -> bytes:
     parsed = parse(package)
     if parsed is None:
         raise Undeliverable(f"{PACKAGE} can't be parsed")
-    lines = split_lines(package if package.endswith(b"\n") or not package else package + b"\n")
+    text = package.removeprefix(codecs.BOM_UTF8)
+    lines = split_lines(text if text.endswith(b"\n") or not text else text + b"\n")
     at = _lines_of_preamble(parsed) or _lines_of_comment(lines)
-    return b"".join([*lines[:at], _IMPORT, *lines[at:]])
+    return b"".join([package.removesuffix(text), *lines[:at], _IMPORT, *lines[at:]])
 
 
 def _lines_of_preamble(parsed: ast.Module) -> int:

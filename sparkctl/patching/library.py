@@ -7,8 +7,10 @@ from typing import Literal
 
 from sparkctl.documents import suggestion
 from sparkctl.errors import BadInput
-from sparkctl.patching.manifest import MANIFEST, load_patchset
+from sparkctl.patching.manifest import MANIFEST, load_patchset, manifest_in
 from sparkctl.patching.model import PatchSet
+
+_MANIFEST_NAMES = (MANIFEST, "patchset.yml")
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ def bundled_folder() -> Path:
 def patchset_folders(project: Path) -> list[Path]:
     """Every patch set's folder, in the order of look-up."""
     shelves = dict.fromkeys([(project / "patchsets").resolve(), bundled_folder()])
-    return [manifest.parent for shelf in shelves for manifest in _manifests(shelf)]
+    return [each for shelf in shelves for each in sorted(shelf.glob("*")) if _is_patchset(each)]
 
 
 def catalogue(project: Path) -> list[Entry]:
@@ -70,8 +72,8 @@ def _entry(folder: Path) -> Entry:
         return Entry(folder.name, origin, folder, None, str(error))
 
 
-def _manifests(shelf: Path) -> list[Path]:
-    return sorted(shelf.glob(f"*/{MANIFEST}"))
+def _is_patchset(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in _MANIFEST_NAMES)
 
 
 def _name_of(folder: Path) -> str:
@@ -83,15 +85,16 @@ def _load_named(folder: Path) -> PatchSet:
     patchset = load_patchset(folder)
     if patchset.name != _name_of(folder):
         raise BadInput(
-            f"{folder / MANIFEST}: the name is {patchset.name}, but the folder is {folder.name}",
+            f"{manifest_in(folder)}: the name is {patchset.name}, but the folder is {folder.name}",
             "Make them the same.",
         )
     return patchset
 
 
 def _as_folder(reference: str, project: Path, known: list[Path]) -> Path:
-    path = project / os.path.expanduser(reference.removesuffix(MANIFEST))
-    if reference and os.path.isfile(path / MANIFEST):
+    path = project / os.path.expanduser(reference)
+    path = path.parent if path.name in _MANIFEST_NAMES else path
+    if reference and _is_patchset(path):
         return path
     for folder in (path, project / "patchsets" / reference):
         if reference and os.path.isdir(folder):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field, model_validator
 
-from sparkctl.documents import Document, load, read_text
+from sparkctl.documents import Document, find_yaml, load, read_text
 from sparkctl.errors import BadInput
 from sparkctl.patching.changes import changes_of
 from sparkctl.patching.diff_reader import BadDiff
@@ -51,8 +51,12 @@ class Manifest(Changes, Description):
         return self
 
 
+def manifest_in(folder: Path) -> Path:
+    return find_yaml(folder / MANIFEST) or folder / MANIFEST
+
+
 def load_patchset(folder: Path) -> PatchSet:
-    manifest = load(folder / MANIFEST, Manifest)
+    manifest = load(manifest_in(folder), Manifest)
     description = {field: getattr(manifest, field) for field in Description.model_fields}
     variants = tuple(_load_variant(folder, changes) for changes in manifest.variants or [manifest])
     return PatchSet(**description, variants=variants)
@@ -89,7 +93,7 @@ def _load_diff(folder: Path, name: str) -> bytes:
 
 
 def _read(folder: Path, name: str) -> bytes:
-    where = f"{folder / MANIFEST}: {name!r}"
+    where = f"{manifest_in(folder)}: {name!r}"
     try:
         path = (folder / name).resolve()
         # A stranger's patch set must not be able to ship the controller's own files to hosts.

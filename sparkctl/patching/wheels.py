@@ -1,4 +1,4 @@
-"""The Python files of official vLLM wheels, fetched once and kept."""
+"""The sources of official vLLM wheels, fetched once and kept."""
 
 import subprocess
 import sys
@@ -12,7 +12,9 @@ from sparkctl.cache import cache_dir
 from sparkctl.errors import BadInput, Refused
 from sparkctl.text import redact
 
-_KEPT = (".py", ".pyi", ".json", ".jinja")
+# Compiled code and its headers are nine tenths of a wheel, and no edit is made to them.
+_LEFT_OUT = (".so", ".h", ".hpp")
+_LARGEST_KEPT = 1 << 20
 # vLLM ships only for Linux, and its glibc floor differs from one release to the next.
 _PLATFORMS = [
     f"{flavour}_{machine}"
@@ -74,5 +76,11 @@ def _download(version: str, folder: Path) -> Path:
 
 def _unpack(wheel: Path, tree: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
-        kept = [n for n in archive.namelist() if n.endswith(_KEPT) or ".dist-info/" in n]
-        archive.extractall(tree, kept)
+        archive.extractall(tree, filter(_is_source, archive.infolist()))
+
+
+def _is_source(member: zipfile.ZipInfo) -> bool:
+    name = member.filename
+    if name.endswith(".py") or ".dist-info/" in name:
+        return True
+    return member.file_size <= _LARGEST_KEPT and not name.endswith(_LEFT_OUT)

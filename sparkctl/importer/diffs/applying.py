@@ -15,8 +15,7 @@ from sparkctl.importer.diffs.reading import Diff, read_diff
 from sparkctl.importer.repository import is_repository_only
 from sparkctl.patching import BadDiff, FileDiff, Hunk
 from sparkctl.patching.changes import Change as Step
-from sparkctl.patching.changes import Files, Substitution, paths_of
-from sparkctl.patching.changes import _diff_changes as diff_changes
+from sparkctl.patching.changes import Files, Substitution, diff_changes, paths_of
 from sparkctl.patching.conflicts import explain
 from sparkctl.patching.diff_reader import split_lines
 from sparkctl.patching.fitting import Misfit, is_applied

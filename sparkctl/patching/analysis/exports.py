@@ -7,6 +7,7 @@ from functools import lru_cache
 from sparkctl.patching.analysis.scopes import bound_names, top_level
 from sparkctl.patching.analysis.syntax import parse
 
+_PLAINLY_BOUND = rb"^(?:(?:def|class) NAME\b|NAME *=|[ \t]+global [\w, ]*\bNAME\b)"
 _BINDS_NAMES_AS_IT_RUNS = re.compile(
     rb"\bimport \*|\b(?:globals|vars)\(\)|\bsys\.modules\[|\bexec\(|\b__path__\b|\bglobal_enum\b"
 )
@@ -14,11 +15,7 @@ _BINDS_NAMES_AS_IT_RUNS = re.compile(
 
 def may_export(module: str, source: bytes, name: str) -> bool:
     word = re.escape(name).encode()
-    plainly_bound = rb"^(?:(?:def|class) %b\b|%b *=|[ \t]+global [\w, ]*\b%b\b)" % (
-        word,
-        word,
-        word,
-    )
+    plainly_bound = _PLAINLY_BOUND.replace(b"NAME", word)
     if name.startswith("__") or re.search(plainly_bound, source, re.MULTILINE):
         return True
     parsed = _parse(source)

@@ -14,7 +14,11 @@ _ASKS_WHAT_IS_INSTALLED = re.compile(
     r"TYPE_CHECKING|find_spec|version|platform|hasattr|available|installed|(?<![a-z])ha(?:s|ve)_",
     re.IGNORECASE,
 )
-_TRUE_ON_A_SPARK = {"current_platform.is_cuda()", "current_platform.is_cuda_alike()"}
+_ON_A_SPARK = {
+    f"{negation}current_platform.is_{platform}()": platform.startswith("cuda") != bool(negation)
+    for platform in ("cuda", "cuda_alike", "rocm", "tpu", "xpu")
+    for negation in ("", "not ")
+}
 _IMPORTS_ENVS = {"import vllm.envs as envs", "from vllm import envs"}
 
 
@@ -48,9 +52,11 @@ def _unguarded(block: Sequence[ast.stmt], guarded: bool = False) -> Iterator[ast
     """The statements that run whatever is installed."""
     for statement in block:
         if isinstance(statement, ast.If) and _is_guard(statement):
-            if ast.unparse(statement.test) in _TRUE_ON_A_SPARK:
-                yield from _unguarded(statement.body, guarded)
-            guarded = guarded or isinstance(statement.body[-1], ast.Return | ast.Raise)
+            answer = _ON_A_SPARK.get(ast.unparse(statement.test))
+            branch = statement.orelse if answer is False else statement.body
+            if answer is not None:
+                yield from _unguarded(branch, guarded)
+            guarded = guarded or any(isinstance(s, ast.Return | ast.Raise) for s in branch)
             continue
         if not guarded:
             yield statement

@@ -41,8 +41,11 @@ class Resolver:
         if wanted := sorted(m for m in modules - self._installed.keys() if not m.startswith(".")):
             self._installed.update(self._tree.find_modules(wanted))
 
+    def _content(self, path: str, changed: Files) -> bytes | None:
+        return changed.get(path, self._pristine.get(path))
+
     def _source(self, module: str, changed: Files) -> bytes | None:
-        contents = (changed.get(path, self._pristine.get(path)) for path in source_paths(module))
+        contents = (self._content(path, changed) for path in source_paths(module))
         return next((content for content in contents if content is not None), None)
 
     def _is_settled(self, found: Import, changed: Files) -> bool:
@@ -74,10 +77,8 @@ class Resolver:
             return "" if is_there else f"the install's Python has no {module}.{name}"
         if source is None:
             return ""
-        is_package = changed.get(
-            source_paths(module)[0], self._pristine.get(source_paths(module)[0])
-        )
-        if is_package is not None and self._exists(f"{module}.{name}", changed) is not False:
+        is_package = self._content(source_paths(module)[0], changed) is not None
+        if is_package and self._exists(f"{module}.{name}", changed) is not False:
             return ""
         return f"this install's {module} has no name {name!r}{_suggestion(source, name)}"
 
