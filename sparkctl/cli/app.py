@@ -7,10 +7,12 @@ from typing import Annotated
 import typer
 
 from sparkctl import __version__
-from sparkctl.cli import patchset
+from sparkctl.cli import patchset, sandbox
 from sparkctl.cli.doctor import doctor
 from sparkctl.cli.hosts import hosts
+from sparkctl.cli.init import init
 from sparkctl.cli.output import print_json, say
+from sparkctl.cli.schema import schema
 from sparkctl.errors import Exit, SparkctlError
 
 app = typer.Typer(
@@ -39,7 +41,10 @@ def _top(
 
 app.command()(hosts)
 app.command()(doctor)
+app.command()(init)
+app.command()(schema)
 app.add_typer(patchset.app, name="patchset")
+app.add_typer(sandbox.app, name="sandbox")
 
 
 def main() -> None:

@@ -75,7 +75,7 @@ def build_host(
 ) -> SandboxHost:
     python = folder / "venv" / "bin" / "python"
     site_packages = _make_environment(folder / "venv", runtime)
-    port = _unused_port()
+    port = unused_port()
     argv = (
         *(str(python), "-m", "vllm.entrypoints.cli.main", "serve", str(model.folder)),
         *(f"--served-model-name={model.name}", "--host=127.0.0.1", f"--port={port}"),
@@ -100,7 +100,7 @@ def build_host(
     )
 
 
-def _unused_port() -> int:
+def unused_port() -> int:
     """Never the same one twice, since a host's server binds it only much later."""
     for port in _PORTS:
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):

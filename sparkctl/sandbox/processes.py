@@ -31,6 +31,12 @@ def marked(folder: Path) -> set[int]:
     return found - {os.getpid()}
 
 
+def argv(pid: int) -> list[str]:
+    with suppress(OSError):
+        return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+    return []
+
+
 def stop_marked(folder: Path) -> int:
     """Returns how many there were. It keeps looking, since a guard may start a server meanwhile."""
     stopped: set[int] = set()

@@ -112,7 +112,7 @@ class FabricLink:
         )
         # Fabric's own policy accepts any key.
         connection.client.set_missing_host_key_policy(login)
-        self._closers.append(lambda: login.transport and login.transport.close())
+        self._closers.append(login.close)
         return connection
 
     def _dial(self, settings: SshSettings) -> socket.socket:

@@ -9,6 +9,7 @@ from typing import Any
 
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
+from paramiko.pkey import UnknownKeyType
 
 from sparkctl.transport.known_hosts import KnownHost
 from sparkctl.transport.parsed_files import parsed_once
@@ -59,6 +60,10 @@ class Login(paramiko.MissingHostKeyPolicy):
         who = f"{self._settings.user}@{self._settings.host}"
         raise Unreachable("; ".join([f"{who}: permission denied", *self._notes]), self._hint)
 
+    def close(self) -> None:
+        if self.transport:
+            self.transport.close()
+
     def _attempts(self, transport: paramiko.Transport) -> Generator[Attempt, None, None]:
         """The password goes before the agent's keys, which could use up the host's patience."""
         settings = self._settings
@@ -93,7 +98,7 @@ class Login(paramiko.MissingHostKeyPolicy):
 
 @parsed_once
 def _load_key(path: Path) -> paramiko.PKey | None:
-    unusable = (paramiko.SSHException, paramiko.UnknownKeyType, UnsupportedAlgorithm)
+    unusable = (paramiko.SSHException, UnknownKeyType, UnsupportedAlgorithm)
     with suppress(*unusable, TypeError, ValueError):
         return paramiko.PKey.from_path(path)
     return None
