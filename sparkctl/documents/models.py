@@ -25,7 +25,10 @@ def _as_written(value: object) -> object:
     return value.as_written() if isinstance(value, Table) else value
 
 
-_SCALARS = {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}}
+_SCALARS = {
+    "type": ["object", "null"],
+    "additionalProperties": {"type": ["string", "number", "boolean"]},
+}
 
 Environment = Annotated[
     dict[str, str], pydantic.BeforeValidator(_as_written), pydantic.WithJsonSchema(_SCALARS)

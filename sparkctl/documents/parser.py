@@ -20,6 +20,7 @@ MAX_VALUES = 500_000
 
 Tags = Mapping[str, Callable[[str], object]]
 
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _CORE = "tag:yaml.org,2002:"
 _CONSTRUCTOR = yaml.constructor.SafeConstructor()
 _RESOLVER = yaml.resolver.Resolver()
@@ -41,6 +42,10 @@ def parse_yaml(text: str, source: str, tags: Tags | None = None) -> Any:
         events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         return _Builder(events, source, tags or {}, is_json).document()
     except (yaml.YAMLError, UnicodeError) as error:
+        # Newer libyaml has a bound of its own, which it meets while it looks ahead.
+        if isinstance(error, yaml.MarkedYAMLError) and "nesting depth" in (error.problem or ""):
+            line = error.problem_mark.line + 1 if error.problem_mark else None
+            raise Place(source, line).error(_TOO_DEEP) from None
         raise explain_syntax(error, text, source) from None
 
 
@@ -108,7 +113,7 @@ class _Builder:
         if self._count > MAX_VALUES:
             raise place.error(f"past the limit of {MAX_VALUES:,} values, with aliases expanded")
         if depth > MAX_DEPTH:
-            raise place.error(f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise place.error(_TOO_DEEP)
 
     def _alias(self, name: str, place: Place, depth: int) -> _Node:
         if name not in self._anchors:

@@ -1,7 +1,21 @@
 """Ansible's files and patterns in, typed hosts out."""
 
 from sparkctl.inventory.host import Host
-from sparkctl.inventory.inventory import Inventory, is_host_list, load_inventory
+from sparkctl.inventory.inventory import (
+    Inventory,
+    has_own_inventory,
+    is_host_list,
+    load_inventory,
+    names_at_hand,
+)
 from sparkctl.inventory.target import Target
 
-__all__ = ["Host", "Inventory", "Target", "is_host_list", "load_inventory"]
+__all__ = [
+    "Host",
+    "Inventory",
+    "Target",
+    "has_own_inventory",
+    "is_host_list",
+    "load_inventory",
+    "names_at_hand",
+]

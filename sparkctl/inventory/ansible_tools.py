@@ -1,6 +1,7 @@
 """Runs the programs of ansible-core, for what only Ansible can read."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -45,6 +46,9 @@ def run_tool(
 
 def _complaints(stderr: bytes) -> str:
     """Ansible's own messages, without the excerpts of files that it sets between them."""
-    lines = stderr.decode(errors="replace").splitlines()
+    text = stderr.decode(errors="replace")
+    if script_said := re.search(r"(?m)^Standard error from inventory script:\n(.+\n){1,20}", text):
+        return redact(script_said[0].rstrip())
+    lines = text.splitlines()
     messages = [line for line in lines if line.startswith(("[ERROR]", "ERROR!", "[WARNING]"))]
     return redact("\n".join(messages[:8] or lines[-8:]))

@@ -32,6 +32,8 @@ _CONNECTION_DEFAULTS = {
 @dataclass(frozen=True)
 class Config:
     inventory: list[str]
+    machine_wide: bool
+    """Whether `inventory` comes from ~/.ansible.cfg or /etc."""
     ignored: re.Pattern[str]
     """Names to pass over in an inventory folder."""
     deep: bool
@@ -41,14 +43,21 @@ class Config:
 
 
 def read_config(project: Path) -> Config:
-    settings = _Settings(_find(project))
+    chosen = _first_file(_chosen_paths(project))
+    settings = _Settings(chosen or _first_file(["~/.ansible.cfg", "/etc/ansible/ansible.cfg"]))
     defaults = Table()
     for variable, address in _CONNECTION_DEFAULTS.items():
         value, place = settings.get(*address)
         if value:
             defaults.put(variable, value, place)
     merging, _ = settings.get("defaults", "hash_behaviour", "ANSIBLE_HASH_BEHAVIOUR")
-    return Config(_inventory(settings, project), _ignored(settings), merging == "merge", defaults)
+    return Config(
+        inventory=_inventory(settings, project),
+        machine_wide=not (chosen or os.environ.get("ANSIBLE_INVENTORY")),
+        ignored=_ignored(settings),
+        deep=merging == "merge",
+        defaults=defaults,
+    )
 
 
 class _Settings:
@@ -68,14 +77,17 @@ class _Settings:
         return _unquoted(self._parser.get(section, key, fallback="")), Place(str(self.path))
 
 
-def _find(project: Path) -> Path | None:
+def _chosen_paths(project: Path) -> list[str]:
     candidates = [os.environ.get("ANSIBLE_CONFIG", "")]
     if candidates[0]:
         candidates.append(os.path.join(candidates[0], "ansible.cfg"))
     # Like Ansible, distrust a folder where anyone could have put a configuration.
     if project.is_dir() and not project.stat().st_mode & stat.S_IWOTH:
         candidates.append(str(project / "ansible.cfg"))
-    candidates += ["~/.ansible.cfg", "/etc/ansible/ansible.cfg"]
+    return candidates
+
+
+def _first_file(candidates: list[str]) -> Path | None:
     return next(map(Path, filter(os.path.isfile, map(os.path.expanduser, candidates))), None)
 
 

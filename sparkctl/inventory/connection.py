@@ -3,12 +3,11 @@
 import os
 import re
 import shlex
-from typing import Annotated, Any, Literal
-
-import pydantic
+from typing import Any, Literal
 
 from sparkctl.documents import suggestion
 from sparkctl.inventory.scope import Scope
+from sparkctl.inventory.variables import Port, Seconds
 from sparkctl.transport.pipe import Become, Endpoint
 
 PASSWORD = ("ansible_password", "ansible_ssh_pass", "ansible_ssh_password")
@@ -27,8 +26,8 @@ _CONNECTIONS: dict[str, _Connection | None] = {
     "paramiko_ssh": "paramiko",
     "local": "local",
 }
-_PORT: Any = Annotated[int, pydantic.Field(ge=1, le=65535)]
-_SECONDS: Any = Annotated[float, pydantic.Field(gt=0, le=86_400)]
+_PORT: Any = Port
+_SECONDS: Any = Seconds
 _UNSUPPORTED = {
     "ansible_private_key": "Put the key in a file, and set ansible_private_key_file.",
     "ansible_ssh_private_key": "Put the key in a file, and set ansible_private_key_file.",

@@ -1,5 +1,6 @@
 """An inventory, from its sources to the targets of a rollout."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sparkctl.documents import Place
+from sparkctl.documents import Place, read_text
 from sparkctl.errors import BadInput
 from sparkctl.inventory import connection, patterns, serving
 from sparkctl.inventory.config import Config, read_config
@@ -18,11 +19,9 @@ from sparkctl.inventory.host import Host
 from sparkctl.inventory.listing import shown_vars
 from sparkctl.inventory.precedence import Precedence
 from sparkctl.inventory.scope import LazyMapping, Scope, Surroundings
-from sparkctl.inventory.sources import is_inline, read_source, walk
+from sparkctl.inventory.sources import default_sources, is_inline, own_sources, read_source
 from sparkctl.inventory.target import Target
 from sparkctl.inventory.vault import Vault
-
-_DEFAULT_NAMES = ("inventory", "inventory.yml", "inventory.yaml", "inventory.ini")
 
 
 def load_inventory(
@@ -32,23 +31,25 @@ def load_inventory(
     *,
     playbook_dir: Path | None = None,
 ) -> "Inventory":
-    """Read `sources`, or else those that Ansible's configuration names, or else inventory/."""
+    """Read `sources`, or else the project's default ones."""
     config, vault = read_config(project), Vault(project)
     playbook_dir = playbook_dir or project / "playbooks"
-    sources = [os.path.expanduser(each) for each in sources] or _default_sources(project, config)
+    sources = [os.path.expanduser(each) for each in sources] or default_sources(project, config)
     if not sources or not all(sources):
         hint = "Add a file to inventory/, name one with -i, or give hosts: --hosts me@box,"
         raise BadInput(f"there is no inventory in {project.absolute()}", hint)
     graph = Graph(deep=config.deep)
     try:
         for source in sources:
-            read_source(source, config.ignored, vault, graph)
+            read_source(source, config.ignored, vault.read, graph)
         paths = [Path(each) for each in sources if not is_inline(each)]
-        roots = [*(path if path.is_dir() else path.parent for path in paths), playbook_dir]
+        roots = [path if path.is_dir() else path.parent for path in paths]
+        playbook_roots = [playbook_dir]
     except NeedsAnsible as need:
-        graph, roots = read_with_ansible(sources, need, project, playbook_dir, config.ignored), []
+        graph = read_with_ansible(sources, need, project, playbook_dir, config.ignored)
+        roots, playbook_roots = [], []
     graph.settle()
-    precedence = Precedence(graph, roots, extra_vars, vault)
+    precedence = Precedence(graph, roots, playbook_roots, extra_vars, vault)
     return Inventory(graph, precedence, project, playbook_dir, vault, config)
 
 
@@ -63,16 +64,21 @@ def is_host_list(hosts: str | None, sources: Sequence[str], project: Path) -> bo
     names = [name.strip() for name in hosts.split(",") if name.strip()]
     if not names or any(name[0] in "!&~@" or "*" in name for name in names):
         return False
-    return all("@" in name for name in names) or not _default_sources(project, read_config(project))
+    return all("@" in name for name in names) or not default_sources(project, read_config(project))
 
 
-def _default_sources(project: Path, config: Config) -> list[str]:
-    if config.inventory:
-        return config.inventory
-    for path in (project / name for name in _DEFAULT_NAMES):
-        if path.exists() and any(walk(path, lambda each: config.ignored.search(each.name))):
-            return [str(path)]
-    return []
+def has_own_inventory(project: Path) -> bool:
+    return bool(own_sources(project, read_config(project)))
+
+
+def names_at_hand(sources: Sequence[str], project: Path) -> list[str]:
+    """The groups and hosts that can be read without running a script or opening a vault."""
+    graph = Graph()
+    with contextlib.suppress(BadInput, NeedsAnsible):
+        config = read_config(project)
+        for source in sources or default_sources(project, config):
+            read_source(os.path.expanduser(source), config.ignored, read_text, graph)
+    return [*graph.groups, *graph.hosts]
 
 
 class Inventory:

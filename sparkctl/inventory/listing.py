@@ -17,6 +17,7 @@ _SECRET_NAME = re.compile(
 )
 # Such as <PASSWORD> in a sample file: it helps to see that nobody has filled it in.
 _PLACEHOLDER = re.compile(r"<[A-Z_ -]+>|<[a-z_ -]+>|")
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)")
 _EXPRESSION = re.compile(r"(\{\{.*?\}\}|\{%.*?%\})", re.DOTALL)
 # Quoted text in a template, unless it is a subscript, a lookup's argument or empty.
 _QUOTED = re.compile(r"""(lookup\([^()]*?(?=\)|default)|\[[^\[\]]*\]|''|"")|'[^']*'|"[^"]*\"""")
@@ -77,11 +78,15 @@ def _shown(value: Any, secret: bool) -> Any:
 
 def _shown_text(text: str, secret: bool) -> str:
     if isinstance(text, Unsafe) or not JINJA.search(text):
-        return REDACTED if secret and not _PLACEHOLDER.fullmatch(text) else redact(text)
+        return REDACTED if secret and not _PLACEHOLDER.fullmatch(text) else _redact(text)
     parts = _EXPRESSION.split(text)
     if secret:
         parts[::2] = [part and REDACTED for part in parts[::2]]
         parts[1::2] = [_QUOTED.sub(lambda m: m[1] or REDACTED, part) for part in parts[1::2]]
     else:
-        parts[::2] = map(redact, parts[::2])
+        parts[::2] = map(_redact, parts[::2])
     return "".join(parts)
+
+
+def _redact(text: str) -> str:
+    return _URL_PASSWORD.sub(rf"\1{REDACTED}", redact(text))

@@ -18,31 +18,51 @@ _WORD = re.compile(r"""(?:\{\{.*?\}\}|\{%.*?%\}|"(?:\\.|[^"\\])*"|'[^']*'|\S)+""
 
 
 class Precedence:
-    """`roots` are the folders that may hold group_vars/ and host_vars/, the weakest first."""
+    """`roots` and `playbook_roots` may hold group_vars/ and host_vars/, the weakest first.
+
+    Each layer is merged within itself before it meets the next. With `hash_behaviour = merge`,
+    a flat merge gives other results than Ansible's.
+    """
 
     def __init__(
-        self, graph: Graph, roots: Sequence[Path], extra_vars: Sequence[str], vault: Vault
+        self,
+        graph: Graph,
+        roots: Sequence[Path],
+        playbook_roots: Sequence[Path],
+        extra_vars: Sequence[str],
+        vault: Vault,
     ) -> None:
         self._graph = graph
-        self._group_folders = [_VarsFolder(root / "group_vars", vault) for root in roots]
-        self._host_folders = [_VarsFolder(root / "host_vars", vault) for root in roots]
+        self._roots = roots, playbook_roots
+        self._folder = functools.cache(lambda root, kind: _VarsFolder(root / kind, vault))
         self._extra = self._merge(_extra(each, vault) for each in extra_vars if each.strip())
         self._inherited = functools.cache(self._inherit)
 
     def host(self, name: str, member: Member) -> Host:
         groups, inherited = self._inherited(frozenset(member.groups))
-        files = [table for folder in self._host_folders for table in folder.tables(name)]
+        files = self._from_files("host_vars", [name])
         variables = self._merge([inherited, member.vars, *files, self._extra])
         return Host(name, groups, variables, member.place)
 
     def _inherit(self, direct: frozenset[str]) -> tuple[tuple[str, ...], Table]:
-        lineage = self._graph.lineage(direct)
-        names = [group.name for group in lineage if group.name != "all"]
-        layers = [group.vars for group in lineage]
-        for tier in (["all"], names):
-            for folder in self._group_folders:
-                layers += [table for name in tier for table in folder.tables(name)]
+        groups = [group for group in self._graph.lineage(direct) if group.name != "all"]
+        names = [group.name for group in groups]
+        layers = [
+            self._graph.groups["all"].vars,
+            self._merge(group.vars for group in groups),
+            *self._from_files("group_vars", ["all"]),
+            *self._from_files("group_vars", names),
+        ]
         return tuple(sorted(names)), self._merge(layers)
+
+    def _from_files(self, kind: str, names: Sequence[str]) -> list[Table]:
+        """One layer from beside the inventory, and one from beside the playbook."""
+
+        def under(root: Path) -> Table:
+            folder = self._folder(root, kind)
+            return self._merge(table for name in names for table in folder.tables(name))
+
+        return [self._merge(map(under, roots)) for roots in self._roots]
 
     def _merge(self, layers: Iterable[Table]) -> Table:
         merged = Table()

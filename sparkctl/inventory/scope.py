@@ -124,7 +124,7 @@ class Scope:
             "group_names": list(self.host.groups),
             "groups": self._around.groups,
             "hostvars": self._around.hostvars,
-            "lookup": functools.partial(lookup, self._around.project),
+            "lookup": lambda *terms, **options: lookup(self._around.project, *terms, **options),
         }
         if "ansible_host" not in self.host.vars:
             own["ansible_host"] = self.host.name

@@ -3,31 +3,20 @@
 import functools
 import re
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, Literal, get_args, get_type_hints
+from typing import Any, get_args, get_type_hints
 from urllib.parse import urlsplit
 
-import pydantic
-
 from sparkctl.agent.settings import ServiceSettings, Setup
-from sparkctl.documents import Table, parse_yaml, suggestion, validate
+from sparkctl.documents import Place, Table, parse_yaml, suggestion, validate
 from sparkctl.documents.spelling import one_slip_apart
 from sparkctl.inventory.host import Host
 from sparkctl.inventory.listing import is_secret_name
 from sparkctl.inventory.scope import Scope
+from sparkctl.inventory.variables import Rank, StartOrder, Variables
 
-VARIABLES = (
-    "vllm_python",
-    "vllm_url",
-    "vllm_api_key",
-    "vllm_service",
-    "vllm_cluster",
-    "vllm_rank",
-    "vllm_start_order",
-    "sparkctl_state_dir",
-)
+VARIABLES = [name for name in Variables.model_fields if not name.startswith("ansible_")]
 
-StartOrder = Literal["workers_first", "head_first"]
-_RANK: Any = Annotated[int, pydantic.Field(ge=0)]
+_RANK: Any = Rank
 _START_ORDER: Any = StartOrder
 
 
@@ -137,14 +126,20 @@ def _service(scope: Scope) -> ServiceSettings | None:
     kinds = f"The kinds are {', '.join(_kinds())}."
     if not isinstance(value, dict) or "kind" not in value:
         raise scope.error(name, "should be a mapping with a 'kind'", kinds)
-    settings = Table()
-    for key, item in value.items():
-        settings.put(key, item, getattr(value, "places", {}).get(key, scope.place(name)))
+    settings = _placed(value, scope.place(name))
     kind = str(settings["kind"])
     if kind not in _kinds():
         hint = suggestion(kind, _kinds()) or kinds
         raise settings.places["kind"].error(f"{name}: unknown kind {kind!r}", hint)
-    if isinstance(settings.get("env"), Table):
-        settings["env"] = settings["env"].as_written()
+    if isinstance(settings.get("env"), dict):
+        settings["env"] = _placed(settings["env"], settings.places["env"]).as_written()
     service: ServiceSettings = validate(settings, _kinds()[kind], scope.place(name), name)
     return service
+
+
+def _placed(mapping: dict[Any, Any], place: Place) -> Table:
+    """A copy. The entries of a mapping that a template built take the template's place."""
+    table = Table()
+    for key, item in mapping.items():
+        table.put(key, item, getattr(mapping, "places", {}).get(key, place))
+    return table

@@ -7,17 +7,35 @@ from pathlib import Path
 
 from sparkctl.documents import Place, Table
 from sparkctl.errors import BadInput
+from sparkctl.inventory.config import Config
 from sparkctl.inventory.dynamic import NeedsAnsible
 from sparkctl.inventory.graph import Graph
 from sparkctl.inventory.ini_format import SECTION, read_ini
 from sparkctl.inventory.names import expand
-from sparkctl.inventory.vault import Vault, parse_variables
+from sparkctl.inventory.vault import parse_variables
 from sparkctl.inventory.yaml_format import read_groups
 
 YAML_SUFFIXES = (".yml", ".yaml", ".json")
 
+Reader = Callable[[Path], str]
+
+_DEFAULT_NAMES = ("inventory", "inventory.yml", "inventory.yaml", "inventory.ini")
 _FIRST_LINE = re.compile(r"^[ \t]*([^\s#;].*)", re.MULTILINE)
 _YAML_OPENING = re.compile(r"---|\{|%YAML|- |[^\s=:]+:(\s|$)")
+
+
+def own_sources(project: Path, config: Config) -> list[str]:
+    if config.inventory and not config.machine_wide:
+        return config.inventory
+    for path in (project / name for name in _DEFAULT_NAMES):
+        if path.exists() and any(walk(path, lambda each: config.ignored.search(each.name))):
+            return [str(path)]
+    return []
+
+
+def default_sources(project: Path, config: Config) -> list[str]:
+    """A project's own inventory outranks one that is set for all of the user's Ansible work."""
+    return own_sources(project, config) or config.inventory
 
 
 def is_inline(source: str) -> bool:
@@ -46,12 +64,12 @@ def listing(folder: Path) -> list[str]:
         raise BadInput(f"{folder}: can't be read: {error.strerror}") from error
 
 
-def read_source(source: str, ignored: re.Pattern[str], vault: Vault, graph: Graph) -> None:
+def read_source(source: str, ignored: re.Pattern[str], read: Reader, graph: Graph) -> None:
     if is_inline(source):
         _read_inline(source, graph)
         return
     for path in walk(Path(source), lambda each: ignored.search(each.name)):
-        _read_file(path, vault, graph)
+        _read_file(path, read, graph)
 
 
 def _read_inline(source: str, graph: Graph) -> None:
@@ -59,13 +77,14 @@ def _read_inline(source: str, graph: Graph) -> None:
     for written in filter(None, map(str.strip, source.split(","))):
         names, port = expand(written, place)
         for name in names:
-            graph.add_host(name, "ungrouped", place, port)
+            if name not in graph.hosts:
+                graph.add_host(name, "ungrouped", place, port)
 
 
-def _read_file(path: Path, vault: Vault, graph: Graph) -> None:
+def _read_file(path: Path, read: Reader, graph: Graph) -> None:
     if _is_program(path):
         raise NeedsAnsible(path, "an inventory script")
-    text = vault.read(path)
+    text = read(path)
     if path.suffix == ".toml":
         raise NeedsAnsible(path, "a TOML inventory")
     if re.match(r"#! ?/", text) and path.suffix not in (".ini", *YAML_SUFFIXES):

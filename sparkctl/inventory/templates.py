@@ -17,7 +17,7 @@ from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from sparkctl.documents import read_text
+from sparkctl.documents import Items, Table, read_text
 
 _MAX_PRODUCT = 1_000_000
 
@@ -71,6 +71,12 @@ def lookup(project: Path, plugin: str, *terms: str, default: object = "") -> obj
 class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**"})
 
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        return super().getattr(_plain(obj), attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        return super().getitem(_plain(obj), argument)
+
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "**":
             size = abs(right) * len(str(left)) * 100
@@ -81,6 +87,13 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         if size > _MAX_PRODUCT:
             raise SecurityError(f"the result of {operator} is too large")
         return super().call_binop(context, operator, left, right)
+
+
+def _plain(value: object) -> object:
+    """Without the methods of our own containers, which would hide keys and allow changes."""
+    if isinstance(value, Table):
+        return dict(value)
+    return list(value) if isinstance(value, Items) else value
 
 
 def _mandatory(value: object, msg: str = "") -> object:

@@ -43,6 +43,14 @@ def test_the_default_is_the_environment_then_ansible_cfg_then_the_folder(project
     assert list(project.load("one").hosts) == ["one"]
 
 
+def test_a_projects_inventory_outranks_the_one_for_all_of_a_users_work(project):
+    project.write("home/.ansible.cfg", "[defaults]\ninventory = everything\n")
+    project.write("home/everything", "production")
+    assert list(project.load().hosts) == ["production"]
+    project.write("inventory/hosts", "mine")
+    assert list(project.load().hosts) == ["mine"]
+
+
 def test_ansible_cfg_in_a_folder_open_to_all_is_not_trusted(project):
     project.write("inventory/hosts", "mine")
     project.write("ansible.cfg", "[defaults]\ninventory = theirs\n")

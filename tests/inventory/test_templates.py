@@ -11,6 +11,7 @@ VARIABLES = """
     broken: "{{ not_set }}"
     loop: "{{ vllm_python }}"
     raw: !unsafe "{{ port }}"
+    net: {overlay: vxlan}
 """
 RENDERINGS = {
     "{{ lookup('env', 'SPARKCTL_SET') }}": "{{ port }}",
@@ -26,6 +27,7 @@ RENDERINGS = {
     "{{ ('yes' | bool) | ternary('a b', 'c') | quote }}": "'a b'",
     r"{{ inventory_hostname | regex_replace('^(\w+)\..*', '\1-ib') }}": "box-ib",
     "{{ inventory_dir | basename }}": "inventory",
+    "{{ net.overlay }}": "vxlan",
     "{{ raw }}": "{{ port }}",
 }
 
