@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sparkctl.cli import options
+from sparkctl.cli import completion, options
 from sparkctl.cli.output import print_json, say
 from sparkctl.errors import BadInput
 from sparkctl.text import counted
@@ -18,7 +18,10 @@ _HEADINGS = ("HOST", "ADDRESS", "SERVICE", "CLUSTER", "GROUPS")
 
 def hosts(
     pattern: Annotated[
-        str | None, typer.Argument(help="The same as --hosts.", show_default=False)
+        str | None,
+        typer.Argument(
+            help="The same as --hosts.", show_default=False, autocompletion=completion.hosts
+        ),
     ] = None,
     limit: options.Hosts = None,
     sources: options.Inventory = None,

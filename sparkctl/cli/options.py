@@ -5,13 +5,26 @@ from typing import Annotated
 
 import typer
 
+from sparkctl.cli import completion
+
 Playbook = Annotated[
     Path | None,
-    typer.Argument(help="The playbook; playbooks/site.yml by default.", show_default=False),
+    typer.Argument(
+        help="The playbook; playbooks/site.yml by default.",
+        show_default=False,
+        autocompletion=completion.playbooks,
+    ),
 ]
 Hosts = Annotated[
     str | None,
-    typer.Option("--hosts", "--limit", "-l", metavar="PATTERN", help="An Ansible host pattern."),
+    typer.Option(
+        "--hosts",
+        "--limit",
+        "-l",
+        metavar="PATTERN",
+        help="An Ansible host pattern.",
+        autocompletion=completion.hosts,
+    ),
 ]
 Inventory = Annotated[
     list[str] | None,

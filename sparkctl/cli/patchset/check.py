@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sparkctl.cli import options
+from sparkctl.cli import completion, options
 from sparkctl.cli.output import print_json, say
 from sparkctl.cli.patchset.outcomes import outcomes_json, show_diff, show_matrix, show_outcomes
 from sparkctl.errors import BadInput, Exit
@@ -18,6 +18,7 @@ Names = Annotated[
     typer.Argument(
         metavar="[NAME_OR_DIR]...",
         help="Patch sets to compose in order. With none, every patch set is checked alone.",
+        autocompletion=completion.patchsets,
         show_default=False,
     ),
 ]

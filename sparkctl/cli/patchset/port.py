@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sparkctl.cli import options
+from sparkctl.cli import completion, options
 from sparkctl.cli.output import print_json, say
 from sparkctl.cli.patchset.against import official_base
 from sparkctl.errors import Exit
@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from sparkctl.importer.base import Base
     from sparkctl.importer.porting.port import Ported
 
-Name = Annotated[str, typer.Argument(metavar="NAME_OR_DIR", show_default=False)]
+Name = Annotated[
+    str,
+    typer.Argument(metavar="NAME_OR_DIR", show_default=False, autocompletion=completion.patchsets),
+]
 From = Annotated[
     str,
     typer.Option("--from", metavar="V1", help="A version that it fits, or a site-packages folder."),

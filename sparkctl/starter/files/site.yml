@@ -1,0 +1,10 @@
+# yaml-language-server: $schema=../.schemas/playbook.json
+#
+# What every host should serve. With no patch sets, that is vLLM as it was installed.
+# `sparkctl patchset list` shows the bundled ones, and `sparkctl patchset new NAME` starts yours.
+- hosts: all
+  patchsets: []
+  env:
+    # VLLM_LOGGING_LEVEL: DEBUG
+  serial: 1
+  on_failure: rollback

@@ -1,0 +1,3 @@
+from tests.support.user_project import project
+
+__all__ = ["project"]
