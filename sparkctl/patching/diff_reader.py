@@ -70,6 +70,8 @@ class _Reader:
                 raise self._fault("a diff can't carry a binary file; list it under `files`")
             elif _HUNK_HEADER.match(line):
                 raise self._fault("this hunk follows no ---/+++ header and no other hunk")
+            elif line.startswith(b"@@") and found:
+                raise self._fault("expected a hunk, which starts like @@ -1,3 +1,4 @@")
             else:
                 self._at += 1
         return found
@@ -151,7 +153,7 @@ class _Reader:
 
     def _at_stray_change(self) -> bool:
         ahead = 0
-        while self._peek(ahead).startswith(b" "):
+        while self._peek(ahead).startswith((b" ", b"\n")):
             ahead += 1
         line = self._peek(ahead)
         is_separator = line.startswith(b"--- ") or line.rstrip() in (b"--", b"---")

@@ -55,10 +55,11 @@ def _would_repeat(change: Change, original: Files, current: Files) -> bool:
 
 def _can_be_undone(changes: Sequence[Change], files: Files) -> bool:
     """Where one edit rewrites another's result, that result shows only on the way back."""
-    files = dict(files)
+    files, forward = dict(files), fit(changes, files).files
     for change in reversed(changes):
         if not change.is_there(files):
             return False
         if isinstance(change, Substitution):
             change.undo(files)
-    return True
+    # Edits that swap two texts can be undone on the stock file too.
+    return files != forward

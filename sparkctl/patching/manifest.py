@@ -2,15 +2,16 @@
 
 import codecs
 import re
+from collections import Counter
 from pathlib import Path
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from sparkctl.documents import Document, find_yaml, load, read_text
 from sparkctl.errors import BadInput
 from sparkctl.patching.changes import changes_of
 from sparkctl.patching.diff_reader import BadDiff
-from sparkctl.patching.fields import Sha256, SitePath
+from sparkctl.patching.fields import Sha256, SitePath, check_site_path
 from sparkctl.patching.model import Description, Edit, File, PatchSet, Variant
 
 MANIFEST = "patchset.yaml"
@@ -32,6 +33,15 @@ class Changes(Document):
     """A unified diff in the patch set's folder; its hunks are edits too."""
     files: dict[SitePath, str | Replacement] = Field(default_factory=dict)
     """Destination in site-packages: source in the patch set's folder."""
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _names_each_destination_once(cls, given: object) -> object:
+        paths = map(check_site_path, map(str, given)) if isinstance(given, dict) else ()
+        for path, times in Counter(paths).items():
+            if times > 1:
+                raise ValueError(f"{path} is named twice, in different spellings")
+        return given
 
     def is_empty(self) -> bool:
         return not (self.edits or self.diff or self.files)

@@ -47,7 +47,7 @@ class Examiner:
         readable = {path: rev for path, rev in revisions.items() if rev and path not in broken}
         faults += self._failing_imports(readable, changed)
         faults += [
-            Finding(path, f"undefined name {use.name!r}", use.line)
+            Finding(path, use.fault, use.line)
             for path, revision in readable.items()
             for use in newly_undefined(revision, path, self._tree.python_version)
         ]

@@ -21,6 +21,13 @@ class Use:
     name: str
     function: str
     line: int
+    is_shadowed: bool
+
+    @property
+    def fault(self) -> str:
+        if self.is_shadowed:
+            return f"undefined name {self.name!r}: the function makes it a local further down"
+        return f"undefined name {self.name!r}"
 
 
 def newly_undefined(revision: Revision, path: str, python: tuple[int, int]) -> list[Use]:
@@ -38,7 +45,12 @@ def _undefined(module: ast.Module, path: str, python: tuple[int, int]) -> list[U
     as_run = _AsRun(module, python).visit(module)
     found = checker.Checker(as_run, path, builtins=builtins, withDoctest=False).messages
     uses = [
-        Use(message.message_args[0], _function_at(module, message.lineno), message.lineno)
+        Use(
+            message.message_args[0],
+            _function_at(module, message.lineno),
+            message.lineno,
+            isinstance(message, messages.UndefinedLocal),
+        )
         for message in found
         if isinstance(message, messages.UndefinedName | messages.UndefinedLocal)
     ]
@@ -78,6 +90,17 @@ class _AsRun(ast.NodeTransformer):
         if isinstance(node.value, str):
             node.value = None
         return node
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.AST:
+        # pyflakes sees that an assignment shadows a global in use, but not that an import does.
+        if not self._in_function:
+            return node
+        names = (alias.asname or alias.name.partition(".")[0] for alias in node.names)
+        assignment = ast.Assign([ast.Name(name, ast.Store()) for name in names], ast.Constant(None))
+        return ast.fix_missing_locations(ast.copy_location(assignment, node))
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST:
+        return self.visit_Import(node)
 
     def visit_arg(self, node: ast.arg) -> ast.AST:
         if self._lazy_annotations:

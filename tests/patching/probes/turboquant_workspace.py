@@ -30,7 +30,7 @@ def capture(runner_module, impl):
         buffer = workspace.current_workspace_manager()._current_workspaces[0]
         sizes.append(0 if buffer is None else buffer.nbytes)
 
-    runner = mock.MagicMock(max_model_len=MAX_MODEL_LEN)
+    runner = mock.MagicMock(max_model_len=MAX_MODEL_LEN, encoder_cudagraph_manager=None)
     layers = {"moe": object(), "other": mock.Mock(impl=object()), "ours": mock.Mock(impl=impl)}
     runner.compilation_config.static_forward_context = layers
     runner.cudagraph_dispatcher.get_capture_descs.return_value = [("FULL", [])]
