@@ -113,17 +113,18 @@ class Tree:
         return path in self.shared_files and placed == [planned["new"]] and now != planned["old"]
 
     def refuse_strangers(self, release: Document, found: Document, goals: Document) -> None:
-        strangers = [
-            f"  {path}: expected {short(planned['old'])}, found {short(found[path])}"
+        strangers = {
+            path: f"{self.root / path}: expected {short(planned['old'])}, found {short(found[path])}"
             for path, planned in release["files"].items()
             if goals[path] != found[path] and self.original(path, found[path]) != planned["old"]
-        ]
+        }
         if strangers:
+            # The first line says it all, since a report quotes only that.
             raise Mismatch(
-                f"release {release['release']} was not applied: these files in {self.root} are "
-                "not those that it was planned against.\n" + "\n".join(strangers) + "\n"
-                "Another mod may have got there first: put this one before all others. "
-                "If the image has changed, plan the release again."
+                f"release {release['release']} was not applied: {min(strangers)} is not the file "
+                "that it was planned against. Another mod may have got there first: put this one "
+                "before all others. If the image has changed, plan the release again.\n"
+                + "\n".join(strangers.values())
             )
 
     def swap(self, moves: Document, found: Document) -> None:

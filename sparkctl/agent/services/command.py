@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -77,12 +78,16 @@ class CommandService(Service):
         if self.status().running:
             return
         container = self._container()
+        if container and container.is_up and not self._settings.start:
+            # A worker whose head went first: the container is the new one, and still being set up.
+            self._launch.begin(Mark(), since=container.started_at - 1)
+            return
         if container and container.is_up:
             self.stop()  # Launchers skip their mods, or everything, for a container that is up.
         self._launch.end(had_container=False)
         self._port.require_free()
         memory.make_room(self._settings, self._folder)
-        self._launch.begin(self._mark())
+        self._launch.begin(self._mark(), since=time.time())
         if not self._settings.container and (start := self._launch.current()):
             # A server that dies at once must be seen first, or it would seem to be loading.
             wait_until(lambda: self._observer.left_a_server(start), _QUICK_RETURN)

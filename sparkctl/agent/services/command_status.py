@@ -5,6 +5,7 @@ container. So a start counts as running until it has failed, or until a server t
 gone. Looking adds to the start's notes, and changes nothing else.
 """
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,10 +19,8 @@ from .occupants import Occupants, is_helper, is_vllm
 from .ports import Listener, Port
 from .starts import Start
 
-UNSEEN_PATIENCE = 3600
-"""Seconds for which a server that can't be seen is taken to be loading."""
 IDLE_PATIENCE = 60
-"""Seconds for which a new container may idle after its launcher has returned."""
+"""Seconds for which a start that has returned may show no sign of a server."""
 STATUS_PATIENCE = 10
 """Seconds before the user's `status` is believed."""
 
@@ -43,7 +42,7 @@ class Observer:
     def left_a_server(self, start: Start) -> bool:
         """Whether `start` has returned, and left what looks like vLLM in the background."""
         members = start.members() if start.exit_code() == 0 else set()
-        found = any(is_vllm(p) or ("python" in p.name and not is_helper(p)) for p in members)
+        found = any(map(_may_be_server, members))
         if found:
             self.launch.notes.add("server")
         return found
@@ -71,9 +70,14 @@ class Observer:
     def _is_loading(self, start: Start, told: bool) -> bool:
         if start.is_led() or self.left_a_server(start):
             return True
-        patience = STATUS_PATIENCE if told and self.settings.start else UNSEEN_PATIENCE
-        recent = time.time() - start.leader.started_at() < patience
-        return start.exit_code() == 0 and recent and not self.launch.notes.has("server")
+        if start.exit_code() != 0 or self.launch.notes.has("server"):
+            return False
+        if not self.settings.start:
+            return True  # The head takes its time, and is watched itself.
+        age = time.time() - start.leader.started_at()
+        if told:
+            return age < STATUS_PATIENCE
+        return age < IDLE_PATIENCE or _may_load_elsewhere(start)
 
     def _of_container(self, name: str) -> ServiceStatus:
         # In this order, a container that has just appeared or gone is never judged by a launch
@@ -121,6 +125,18 @@ class Observer:
             foreign=self.port.foreign(),
             detail=f"{found}; {self.launch.ending()}",
         )
+
+
+def _may_be_server(process: procfs.Process) -> bool:
+    return is_vllm(process) or ("python" in process.name and not is_helper(process))
+
+
+def _may_load_elsewhere(start: Start) -> bool:
+    """tmux, systemd and Docker run the server for `start`, and not as its child."""
+    if procfs.find(1) is None:
+        return True  # Other users' processes are hidden.
+    later = (each for each in procfs.processes() if each.start_ticks >= start.leader.start_ticks)
+    return any(each.pid != os.getpid() and _may_be_server(each) for each in later)
 
 
 def holders(socket: Listener) -> list[procfs.Process]:

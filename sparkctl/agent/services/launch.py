@@ -4,7 +4,6 @@ import dataclasses
 import inspect
 import json
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -60,8 +59,9 @@ class Launch:
         self.launcher = Job(folder / "launcher")
         self.recorder = Job(folder / "recorder")
 
-    def begin(self, mark: Mark) -> None:
-        settings, since = self._settings, time.time()
+    def begin(self, mark: Mark, since: float) -> None:
+        """The container of this start is the first one to start after `since`."""
+        settings = self._settings
         self.notes.begin(mark)
         self.launcher.start(settings.start or "true", settings.cwd, settings.env, self._python)
         if settings.container and (start := self.launcher.latest()):

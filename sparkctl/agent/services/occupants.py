@@ -22,7 +22,7 @@ _IDLE = re.compile(
       \bsleep\ (inf\w*|\d+d|\d{4,})$
     | \btail\ (.*\ )?-[fF]\b
     | (^|/|--\ )earlyoom\b
-    | (^|/|--\ )-?(ba|da|z)?sh(\ -[il]+)*$
+    | (^|/|--\ |\|\ )-?(ba|da|z)?sh(\ (-[il]+|--noprofile|--norc))*$  # sparkrun pipes into one
     | \ sparkctl-visit$
     """,
     re.VERBOSE,
