@@ -13,7 +13,8 @@ from pathlib import Path
 from sparkctl.errors import Refused
 
 _VARIABLE = "SPARKCTL_SANDBOX"
-_SECONDS_PER_SIGNAL = 15
+# Little grace: whatever they might still save is about to be deleted.
+_SECONDS_AFTER = {signal.SIGTERM: 3, signal.SIGKILL: 60}
 
 
 def mark(folder: Path) -> dict[str, str]:
@@ -40,9 +41,9 @@ def argv(pid: int) -> list[str]:
 def stop_marked(folder: Path) -> int:
     """Returns how many there were. It keeps looking, since a guard may start a server meanwhile."""
     stopped: set[int] = set()
-    for ending in (signal.SIGTERM, signal.SIGKILL):
+    for ending, seconds in _SECONDS_AFTER.items():
         signalled: set[int] = set()
-        deadline = time.monotonic() + _SECONDS_PER_SIGNAL
+        deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             if not (alive := marked(folder)):
                 return len(stopped)
