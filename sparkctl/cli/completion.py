@@ -14,8 +14,9 @@ def hosts(context: typer.Context, incomplete: str) -> list[str]:
     """Completes the last term of a pattern."""
     from sparkctl.inventory import names_at_hand
 
-    given = (context.params.get(p.name or "") for p in context.command.params if "-i" in p.opts)
-    names = names_at_hand(next(given, None) or (), Path())
+    options = [option.name or "" for option in context.command.params if "-i" in option.opts]
+    sources = [source for option in options for source in context.params.get(option) or ()]
+    names = names_at_hand(sources, Path())
     earlier = re.sub(r"[^,:&!]*$", "", incomplete)
     return [earlier + name for name in _starting(incomplete.removeprefix(earlier), names)]
 

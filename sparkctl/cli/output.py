@@ -1,5 +1,6 @@
 """Writes to the terminal. Strings are never read as markup, and control codes never pass."""
 
+import io
 import json
 import sys
 from typing import TYPE_CHECKING
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
 def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
-    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, io.TextIOWrapper) and stream.errors != "backslashreplace":
+        stream.reconfigure(errors="backslashreplace")  # for a locale that lacks a name's letters
+    piped = not stream.isatty()
     return Console(
         stderr=stderr, markup=False, emoji=False, highlight=False, width=10_000 if piped else None
     )

@@ -96,6 +96,8 @@ def _wrong_type(fault: _Fault, branches: list[_Fault]) -> tuple[str, str]:
 def _wrong_value(error: ErrorDetails) -> tuple[str, str]:
     if error["type"] in ("missing", "missing_argument"):
         return f"the key {error['loc'][-1]!r} is missing", ""
+    if error["type"] in ("too_short", "string_too_short") and not error["input"]:
+        return "should not be empty", ""
     problem = re.sub(r"^(Value error, |Assertion failed, |Input )", "", error["msg"])
     if error["type"] == "literal_error":
         return problem, suggestion(str(error["input"]), re.findall(r"'([^']*)'", problem))

@@ -13,6 +13,9 @@ from sparkctl.errors import BadInput
 _LIKELY_FIXES = (
     (r"^[ -]*\t", "Indent with spaces: YAML does not allow tabs."),
     (r"^ *\u00a0", "It is indented with no-break spaces. Retype them as plain spaces."),
+    (r"[:-]\u00a0", "A no-break space follows the colon or the dash. Retype it as a plain space."),
+    (r"^ *```", "Remove the ``` lines: they belong to the page that this was copied from."),
+    (r"^\s*(//|/\*)", "Remove the comment, or begin it with #."),
     (r"^(<{7}|={7}|>{7})", "Resolve the merge conflict."),
     (r"[:-] +\{\{", 'A value that begins with {{ needs quotes: "{{ name }}".'),
     (r"[:-] +[%@`*&]", "A value that begins with %, @, `, * or & needs quotes."),
@@ -32,6 +35,8 @@ def explain_syntax(error: Exception, text: str, source: str) -> BadInput:
     # The scanner often notices a slip only on a later line than the token that holds it.
     unfinished = isinstance(error, yaml.scanner.ScannerError) or "flow" in (error.context or "")
     suspects = [at, began] if unfinished else [at]
+    if "mapping values" in str(error.problem):  # the line above may have run on into this one
+        suspects.append(max(at - 1, 0))
     problem = f"not valid YAML: {error.problem}"
     for pattern, fix in _LIKELY_FIXES:
         for number in suspects:

@@ -40,7 +40,7 @@ _UNSUPPORTED = {
 
 def endpoint(scope: Scope) -> Endpoint:
     connection = _connection(scope)
-    python = scope.text("ansible_python_interpreter") or "auto"
+    python = scope.word("ansible_python_interpreter") or "auto"
     python = "python3" if re.fullmatch("auto(_legacy)?(_silent)?", python) else python
     if connection == "local":  # it logs in to nothing, so a group's SSH settings don't concern it
         return Endpoint(
@@ -55,11 +55,11 @@ def endpoint(scope: Scope) -> Endpoint:
     def spellings(option: str) -> list[str]:
         return [f"ansible_{plugin}{option}" for plugin in plugins]
 
-    login, _, address = (scope.text(*spellings("host")) or scope.host.name).rpartition("@")
+    login, _, address = (scope.word(*spellings("host")) or scope.host.name).rpartition("@")
     # As with ssh, a user that the inventory sets outranks one before the @.
     user_is_set = any(name in scope.host.vars for name in spellings("user"))
-    user = login if login and not user_is_set else scope.text(*spellings("user"))
-    key_file = scope.text(*spellings("private_key_file"))
+    user = login if login and not user_is_set else scope.word(*spellings("user"))
+    key_file = scope.word(*spellings("private_key_file"))
     return Endpoint(
         address=address,
         connection=connection,
@@ -75,7 +75,7 @@ def endpoint(scope: Scope) -> Endpoint:
 
 
 def _connection(scope: Scope) -> _Connection | None:
-    name = _short(scope.text("ansible_connection") or "smart")
+    name = _short(scope.word("ansible_connection") or "smart")
     if name not in _CONNECTIONS:
         hint = suggestion(name, _CONNECTIONS) or "Use ssh, paramiko or local."
         raise scope.error("ansible_connection", f"is {name!r}, which is not supported", hint)
@@ -102,7 +102,7 @@ def _become(scope: Scope) -> Become | None:
     flags = scope.find("ansible_become_flags", "ansible_sudo_flags")
     if flags and not set((scope.text(flags) or "").split()) <= {"-H", "-S", "-n"}:
         raise scope.error(flags, "is not supported", "Remove it for this host.")
-    user = scope.text("ansible_become_user", "ansible_sudo_user") or Become.user
+    user = scope.word("ansible_become_user", "ansible_sudo_user") or Become.user
     return Become(user=user, password=scope.text(*BECOME_PASSWORD))
 
 

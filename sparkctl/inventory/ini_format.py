@@ -12,7 +12,12 @@ from sparkctl.inventory.graph import Graph
 from sparkctl.inventory.names import expand
 
 SECTION = re.compile(r"\[([^:\]\s]+)(?::(\w+))?\]\s*(?:#.*)?")
+_COMMENT = re.compile(r"""\s[#;][^'"}]*$""")
 _CHILD = re.compile(r"([^:\]\s]+)\s*(?:#.*)?")
+
+
+class Commented(str):
+    """Text that seems to end in a comment, which Ansible takes as a part of it."""
 
 
 def read_ini(text: str, source: str, graph: Graph) -> None:
@@ -99,6 +104,8 @@ def _assign(variables: Table, assignment: str, place: Place, hint: str) -> None:
     if not name or not equals:
         raise place.error("expected name=value", hint)
     value = _literal(text, place)
+    if value == text and _COMMENT.search(text) and "pass" not in name:
+        value = Commented(text)
     if variables.get(name, value) != value:
         earlier = variables.places[name].line
         raise place.error(f"duplicate key {name!r}", f"It is also on line {earlier}. Keep one.")

@@ -114,7 +114,7 @@ class Inventory:
 
     def cluster_of(self, host: Host) -> str | None:
         """Renders nothing else, so it is safe to ask about hosts that are not selected."""
-        return self._scope(host).text("vllm_cluster")
+        return self._scope(host).word("vllm_cluster")
 
     def target(self, host: Host) -> Target:
         scope, cluster = self._scope(host), self.cluster_of(host)

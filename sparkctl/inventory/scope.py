@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from sparkctl.documents import Items, Place, Table, suggestion, validate
 from sparkctl.errors import BadInput
 from sparkctl.inventory.host import Host
+from sparkctl.inventory.ini_format import Commented
 from sparkctl.inventory.vault import Encrypted, Unsafe, Vault
 
 T = TypeVar("T")
@@ -72,6 +73,9 @@ class Scope:
         if name in self._rendering:
             loop = " > ".join([*self._rendering[self._rendering.index(name) :], name])
             raise self.error(name, f"is defined by itself: {loop}")
+        if isinstance(self._holder(name)[name], Commented):
+            hint = "Move the comment to a line of its own, or put the whole value in quotes."
+            raise self.error(name, "ends in a comment, which is a part of the value here", hint)
         if name not in self._rendered:
             self._rendering.append(name)
             try:
@@ -92,6 +96,10 @@ class Scope:
         if not _fits_a_command_line(text):
             raise self.error(name, "holds a character that is not valid text")
         return text or None
+
+    def word(self, *spellings: str) -> str | None:
+        """As `text`, for names and paths, where blanks at the ends are never meant."""
+        return (self.text(*spellings) or "").strip() or None
 
     def typed(self, shape: type[T], default: T, *spellings: str) -> T:
         name = self.find(*spellings)

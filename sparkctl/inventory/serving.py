@@ -22,17 +22,18 @@ _START_ORDER: Any = StartOrder
 
 def setup(scope: Scope) -> Setup:
     return Setup(
-        vllm_python=scope.text("vllm_python") or Setup.vllm_python,
+        vllm_python=scope.word("vllm_python") or Setup.vllm_python,
         url=_url(scope),
-        state_dir=scope.text("sparkctl_state_dir") or Setup.state_dir,
+        state_dir=scope.word("sparkctl_state_dir") or Setup.state_dir,
+        cache_root=scope.text("vllm_cache_root") or Setup.cache_root,
         service=_service(scope),
         listens=rank(scope) == 0,
-        clustered=bool(scope.text("vllm_cluster")),
+        clustered=bool(scope.word("vllm_cluster")),
     )
 
 
 def api_key(scope: Scope) -> str | None:
-    key = (scope.text("vllm_api_key") or "").strip()
+    key = scope.word("vllm_api_key") or ""
     if not (key.isascii() and key.isprintable()):
         raise scope.error("vllm_api_key", "holds a character that an HTTP header can't carry")
     return key or None
@@ -45,7 +46,7 @@ def service_secrets(setup: Setup) -> list[str]:
 
 def rank(scope: Scope) -> int:
     number: int = scope.typed(_RANK, 0, "vllm_rank")
-    if number and not scope.text("vllm_cluster"):
+    if number and not scope.word("vllm_cluster"):
         hint = "Give all the ranks of one server the same vllm_cluster."
         raise scope.error("vllm_rank", "is set, but vllm_cluster is not", hint)
     return number
@@ -72,11 +73,13 @@ def check_cluster(name: str, members: Sequence[Scope]) -> None:
 
 
 def check_spelling(hosts: Iterable[Host]) -> None:
-    """Refuse a near miss of one of our variables, unless a template shows that it is meant."""
+    """Refuse a near miss of one of our variables, unless that is set too or a template uses it."""
     for host in hosts:
         for name in host.vars:
             meant = _meant(name)
-            if meant and not re.search(rf"\{{[{{%][^}}]*\b{re.escape(name)}\b", str(host.vars)):
+            if meant is None or meant in host.vars:
+                continue
+            if not re.search(rf"\{{[{{%][^}}]*\b{re.escape(name)}\b", str(host.vars)):
                 hint = f"Did you mean {meant!r}? If it is a variable of your own, rename it."
                 raise host.vars.places[name].error(f"unknown variable {name!r}", hint)
 
@@ -99,7 +102,7 @@ def _meant(name: object) -> str | None:
 
 
 def _url(scope: Scope) -> str:
-    url = (scope.text("vllm_url") or Setup.url).strip()
+    url = scope.word("vllm_url") or Setup.url
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

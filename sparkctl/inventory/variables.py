@@ -30,6 +30,8 @@ class Variables(Document):
     """The key that the server was started with."""
     vllm_service: ServiceSettings | None = None
     """How the server is stopped and started."""
+    vllm_cache_root: str = Setup.cache_root
+    """The server's VLLM_CACHE_ROOT as the host sees it, where old releases' caches are pruned."""
     vllm_cluster: str | int | None = None
     """Hosts with the same value are the ranks of one server, and change together."""
     vllm_rank: Rank = 0

@@ -36,11 +36,14 @@ def offered(line):
         ("hosts lab,!spark", ["lab,!spark1", "lab,!spark2"]),
         ("hosts -i other --limit sp", ["special"]),
         ("patchset check kv", ["kv-group-size", "kv-mine"]),
+        ("rollout play", ["playbooks/site.yaml"]),
+        ("status -i other --hosts sp", ["special"]),
         ("schema p", ["playbook", "patchset"]),
     ],
 )
 def test_names_are_offered(project, line, words):
     project.write("inventory/hosts", "[lab]\nspark[1:2]\nsp$(date)\n[spare]")
+    project.write("playbooks/site.yaml", "")
     project.write("other", "special")
     project.write("patchsets/kv-mine/patchset.yaml", "")
     assert offered(line) == words

@@ -85,7 +85,9 @@ def _ini(rng, ranking):
 
     def hosts():
         chosen = _some(rng, WRITTEN_HOSTS, 3)
-        return [" ".join([host, *pairs(_variables(rng, INI_VALUES))]) for host in chosen]
+        lines = [" ".join([host, *pairs(_variables(rng, INI_VALUES))]) for host in chosen]
+        # Both programs refuse a line that begins with [ and ends with ], as a bad heading.
+        return [f"{line} #" if line[0] + line[-1] == "[]" else line for line in lines]
 
     groups = [name for name in ["all", *ranking] if rng.random() < 0.7]
     sections = []

@@ -24,6 +24,12 @@ def test_an_empty_pattern_is_exit_2(project):
     assert "is empty" in done.stderr
 
 
+def test_an_ascii_terminal_gets_accents_spelt_out(project, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    project.write("inventory/hosts", "café")
+    assert project.run("sparkctl", "hosts").stdout.splitlines()[1].startswith(r"caf\xe9")
+
+
 def shown(project, variables):
     project.write("inventory/hosts", "box")
     project.write("inventory/host_vars/box", variables)

@@ -100,6 +100,27 @@ def test_a_service_in_an_ini_file(project, true):
     )
 
 
+def test_blanks_around_a_name_are_dropped_but_not_around_a_password(project):
+    endpoint = project.target("{ansible_user: ' me ', ansible_password: ' x '}").endpoint
+    assert (endpoint.user, endpoint.password) == ("me", " x ")
+
+
+@pytest.mark.parametrize("line", ["ansible_user=me # note", "ansible_become=true ; note"])
+def test_a_comment_that_ansible_takes_for_the_value_is_refused_when_needed(project, line):
+    project.write("inventory/hosts", f"box\n[all:vars]\n{line}")
+    inventory = project.load()
+    with pytest.raises(BadInput, match=r"hosts:3: ansible_\w+ of box ends in a comment"):
+        inventory.target(inventory.hosts["box"])
+
+
+def test_what_only_looks_like_a_comment_is_kept(project):
+    lines = ["ansible_password=a #b", "ansible_user='c #d'", "ansible_port=23 # note", "x=y # z"]
+    project.write("inventory/hosts", "\n".join(["box", "[all:vars]", *lines]))
+    inventory = project.load()
+    endpoint = inventory.target(inventory.hosts["box"]).endpoint
+    assert (endpoint.password, endpoint.user, endpoint.port) == ("a #b", "c #d", 23)
+
+
 MISTAKES = [
     ("ansible_port: ssh", ":4: ansible_port of box: should be a whole number"),
     ("ansible_port: yes", ":4: ansible_port of box: should be a whole number"),
@@ -144,6 +165,7 @@ def test_a_bad_variable_is_refused_by_name(project, variables, message):
 def test_a_users_own_variables_are_left_alone(project):
     target = project.target("""
         {vllm_device: 0, vllm_server: a, vllm_cluster_id: 1, vllm_user: b, llm_url: c,
+         VLLM_API_KEY: d, vllm_api_key: e,
          vllm_urls: ["http://a:1"], vllm_url: "{{ vllm_urls[0] }}"}
     """)
     assert target.setup.url == "http://a:1"
