@@ -62,7 +62,7 @@ class Agent:
 def agent(guest, tmp_path_factory):
     guest.run(f"python3 -m venv --without-pip {FOLDER} && install -d -m 1777 {FOLDER}/state")
     site = guest.run(f"echo {FOLDER}/lib/*/site-packages").stdout.strip()
-    guest.upload(standin.build_site_packages(tmp_path_factory.mktemp("site")), site)
+    guest.upload(standin.build_site_packages(tmp_path_factory.mktemp("vllm") / "site"), site)
     with ExitStack() as logins:
 
         @functools.cache

@@ -13,7 +13,8 @@ from sparkctl.agent.services import procfs
 from tests.support.guest_image import QEMU
 
 BOOT_TIMEOUT = 600
-KERNEL_ARGUMENTS = "root=/dev/vda rw console=ttyS0 quiet mitigations=off no_timer_check"
+# With norandmaps, QEMU can reuse its translations of a program from one run to the next.
+KERNEL_ARGUMENTS = "root=/dev/vda rw console=ttyS0 quiet mitigations=off no_timer_check norandmaps"
 
 
 class Guest:
