@@ -40,7 +40,9 @@ class Guest:
             "ansible_port": self.port,
             "ansible_user": user,
             "ansible_ssh_private_key_file": str(self.image.folder / "client_key"),
-            "ansible_ssh_common_args": f"-o UserKnownHostsFile={self.folder / 'known_hosts'}",
+            "ansible_ssh_common_args": (
+                f"-o UserKnownHostsFile={self.folder}/known_hosts -o ControlPath={self.folder}/%r"
+            ),
             "ansible_timeout": 120,
         }
 
