@@ -23,11 +23,15 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], plain)
 
 
-def redact(text: str, secrets: Iterable[str] = ()) -> str:
-    """Hide the given secrets, and any value that is labelled as a key or a password."""
+def hide(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         text = text.replace(secret, REDACTED)
-    return _LABELLED_SECRET.sub(rf"\1{REDACTED}", text)
+    return text
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """Hide the given secrets, and any value that is labelled as a key or a password."""
+    return _LABELLED_SECRET.sub(rf"\1{REDACTED}", hide(text, secrets))
 
 
 def counted(number: int, noun: str) -> str:

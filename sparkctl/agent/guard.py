@@ -66,8 +66,8 @@ def watch(orders: Orders) -> None:
         try:
             with store.lock():
                 if _is_pending(store, orders.change) and leases.end_if_lapsed():
-                    setup = orders.setup
-                    undo(Transaction(store, make_site(setup), make_service(setup, store.folder)))
+                    setup, service = orders.setup, make_service(orders.setup, store.folder)
+                    undo(Transaction(store, make_site(setup), service, setup.cache_root))
                     return
         except (AgentError, OSError) as error:
             _note(f"the undo failed: {error}")

@@ -1,16 +1,13 @@
 """The agent's verbs: all that a controller can ask of a host."""
 
 import binascii
-import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from . import gate, shell
+from .discovery.findings import Machine
 from .errors import AgentError
 from .guard import Guard, Orders
-from .hashing import digest
 from .lease import Claim, LeaseFile
 from .messages import CommandResult, HttpReply, ServiceStatus
 from .services import make_service
@@ -19,16 +16,9 @@ from .settings import Setup
 from .sites import make_site
 from .sites.directory import DirectorySite
 from .state import Change
-from .store import Store
+from .store import Store, state_folder
 from .survey import Survey, take_survey
 from .transaction import Transaction
-
-
-def state_folder(setup: Setup, key: str) -> Path:
-    """One for each install, named so that a person can tell which."""
-    words = re.findall(r"[A-Za-z0-9]+", re.sub(r"/lib/python.*", "", key))
-    name = "-".join([*words[-2:], digest(os.fsencode(key))[:8]])
-    return Path(setup.state_dir).expanduser().absolute() / name[-60:]
 
 
 class Host:
@@ -42,7 +32,8 @@ class Host:
         """The first verb on a link."""
         site = make_site(setup)
         store = Store(state_folder(setup, site.key))
-        self.attach(setup, Transaction(store, site, make_service(setup, store.folder)))
+        service = make_service(setup, store.folder)
+        self.attach(setup, Transaction(store, site, service, setup.cache_root))
         return self.survey()
 
     def attach(self, setup: Setup, transaction: Transaction) -> None:
@@ -80,6 +71,12 @@ class Host:
     def check_syntax(self, files: Mapping[str, bytes]) -> dict[str, tuple[int, str]]:
         encoded = {path: binascii.b2a_base64(data).decode() for path, data in files.items()}
         return dict(self._site.ask({"op": "syntax", "files": encoded}))
+
+    def examine(self, folders: Sequence[str]) -> Machine:
+        """Works without `open`, on a host that the inventory says nothing about."""
+        from .discovery.machine import examine
+
+        return examine(folders)
 
     # The server
 
@@ -126,6 +123,15 @@ class Host:
             self._leases.renew(self._claim)
             if self._store.phase() in ("swapped", "prepared"):
                 self._site.renew(self._leases.check(self._claim))
+
+    def is_held(self) -> bool:
+        lease = self._leases.read()
+        return lease is not None and lease.claim == self._claim
+
+    def let_go(self) -> None:
+        """Free the host at once. Whoever comes next settles what is still pending."""
+        if self._claim:
+            self._leases.release(self._claim)
 
     def disconnect(self) -> None:
         """Wait for a step under way, and free the host unless a change is pending."""

@@ -151,6 +151,7 @@ class Setup:
     vllm_python: str = "python3"
     url: str = "http://127.0.0.1:8000"
     state_dir: str = "~/.local/state/sparkctl"
+    cache_root: str = "~/.cache/vllm"
     service: ServiceSettings | None = None
     listens: bool = True
     """False on the headless ranks of a multi-node server, which have no HTTP port."""

@@ -93,8 +93,11 @@ class State:
         history = (way_back, *recent) if way_back and way_back not in recent else recent
         return replace(self, sequence=self.sequence + 1, history=history, pending=None)
 
+    def entries(self) -> list[Record | Pending]:
+        return [*self.history, *filter(None, [self.pending])]
+
     def blobs(self) -> set[str]:
-        entries: list[Record | Pending] = [*self.history, *filter(None, [self.pending])]
+        entries = self.entries()
         evidence = {entry.evidence for entry in entries if entry.evidence}
         return evidence.union(*(entry.change.blobs() for entry in entries))
 

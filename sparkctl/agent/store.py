@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import stat
 import time
 from collections.abc import Iterator
@@ -13,10 +14,18 @@ from typing import Literal, get_args
 from . import durable, wire
 from .errors import AgentError, Busy
 from .hashing import digest
+from .settings import Setup
 from .state import Pending, State, parse
 
 Phase = Literal["staged", "stopping", "swapped", "prepared", "undoing"]
 LOCK_PATIENCE = 600
+
+
+def state_folder(setup: Setup, key: str) -> Path:
+    """One for each install, named so that a person can tell which."""
+    words = re.findall(r"[A-Za-z0-9]+", re.sub(r"/lib/python.*", "", key))
+    name = "-".join([*words[-2:], digest(os.fsencode(key))[:8]])
+    return Path(setup.state_dir).expanduser().absolute() / name[-60:]
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from . import durable
+from . import caches, durable
 from .errors import AgentError, Superseded
 from .lease import boot_id
 from .messages import Move
@@ -23,10 +23,9 @@ class Transaction:
     store: Store
     site: Site
     service: Service | None
+    cache_root: str | None = None
 
-    def stage(
-        self, change: Change, sequence: int, attempt: str, contents: Sequence[bytes]
-    ) -> None:
+    def stage(self, change: Change, sequence: int, attempt: str, contents: Sequence[bytes]) -> None:
         state = self.store.load()
         if state.pending and state.pending.change.id == change.id:
             return
@@ -40,7 +39,7 @@ class Transaction:
             self.site.stage(_swap(change, state), self.store.blob)
             self.store.begin(state, Pending(change, attempt, boot_id(), time.time()))
         except (AgentError, OSError):
-            self._tidy()
+            self._tidy(state)
             raise
 
     def keep_copies(self, change: Change, paths: Sequence[str]) -> str:
@@ -86,7 +85,7 @@ class Transaction:
         )
         self.site.commit(_swap(pending.change, state))
         self.store.save(state.with_commit(record))
-        self._tidy()
+        self._tidy(state)
 
     def abort(self) -> bool:
         """Rule out a commit. Returns whether the service or the files may have been touched."""
@@ -117,15 +116,13 @@ class Transaction:
             if left := [move.path for move in change.moves if now[move.path] == move.new]:
                 raise AgentError(f"{left[0]} is still the pending release's")
         self.store.abandon(state)
-        self._tidy()
+        self._tidy(state)
 
     def _expect(self, change: str, *phases: Phase) -> tuple[State, Pending]:
         state = self.store.load()
         if not state.pending or state.pending.change.id != change:
             raise Superseded("the change is no longer pending: the host has undone it")
-        phase = self.store.phase()
-        only_a_record = phase == "staged" and not state.pending.change.moves
-        if phase not in phases and not only_a_record:
+        if (phase := self.store.phase()) not in phases:
             raise Superseded(f"the change is {phase}, and can't go on")
         return state, state.pending
 
@@ -163,13 +160,15 @@ class Transaction:
     def _put(self, data: bytes | None) -> str | None:
         return None if data is None else self.store.put(data)
 
-    def _tidy(self) -> None:
+    def _tidy(self, before: State) -> None:
         # Leftovers are harmless, and the next change removes them.
         with suppress(AgentError, OSError):
             state = self.store.load()
             if not state.pending:
                 self.site.discard()
                 self.store.prune(state)
+                if self.cache_root:
+                    caches.prune(self.cache_root, before, state)
 
 
 def _final_hashes(change: Change) -> dict[str, str | None]:

@@ -9,10 +9,17 @@ import typer
 from sparkctl import __version__
 from sparkctl.cli import patchset, sandbox
 from sparkctl.cli.doctor import doctor
+from sparkctl.cli.history import history
 from sparkctl.cli.hosts import hosts
 from sparkctl.cli.init import init
+from sparkctl.cli.logs import logs
 from sparkctl.cli.output import print_json, say
+from sparkctl.cli.plan import plan
+from sparkctl.cli.rollback import rollback
+from sparkctl.cli.rollout import rollout
 from sparkctl.cli.schema import schema
+from sparkctl.cli.status import status
+from sparkctl.cli.verify import verify
 from sparkctl.errors import Exit, SparkctlError
 
 app = typer.Typer(
@@ -39,6 +46,8 @@ def _top(
     """Roll patches and kernels out to vLLM hosts, prove that they work, or roll back."""
 
 
+for command in (plan, rollout, verify, rollback, status, history, logs):
+    app.command()(command)
 app.command()(hosts)
 app.command()(doctor)
 app.command()(init)

@@ -35,3 +35,17 @@ ExtraVars = Annotated[
     typer.Option("--extra-vars", "-e", metavar="VARS", help="key=value, YAML, JSON or @file."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Forks = Annotated[
+    int | None,
+    typer.Option("--forks", "-f", min=1, metavar="N", help="Units to work on at once; 64."),
+]
+Verbose = Annotated[
+    int, typer.Option("--verbose", "-v", count=True, show_default=False, help="Tell more.")
+]
+Diff = Annotated[bool, typer.Option("--diff", "-D", help="Show the changes to the files.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace files changed by hand, and keep copies.")
+]
+Restart = Annotated[
+    bool, typer.Option("--restart", help="Restart and check hosts that have the release, too.")
+]

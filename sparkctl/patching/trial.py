@@ -34,10 +34,26 @@ def releases_named(references: Sequence[str], project: Path) -> list[list[PatchS
     return [patchsets]
 
 
-def try_releases(releases: Sequence[Sequence[PatchSet]], tree: Tree, *, diff: bool) -> Trial:
-    results = [compose(patchsets, tree) for patchsets in releases]
+def added_to(applied: Sequence[PatchSet], added: Sequence[PatchSet]) -> tuple[PatchSet, ...]:
+    """One that is there already is replaced where it stands."""
+    return (*{patchset.name: patchset for patchset in (*applied, *added)}.values(),)
+
+
+def try_releases(
+    releases: Sequence[Sequence[PatchSet]],
+    tree: Tree,
+    *,
+    diff: bool,
+    applied: Sequence[PatchSet] = (),
+) -> Trial:
+    results = [compose(added_to(applied, patchsets), tree) for patchsets in releases]
     return Trial(
-        outcomes=[outcome for result in results for outcome in result.outcomes],
+        outcomes=[
+            outcome
+            for patchsets, result in zip(releases, results, strict=True)
+            for outcome in result.outcomes
+            if outcome.state == "conflict" or outcome.name in (each.name for each in patchsets)
+        ],
         refused=any(result.refused for result in results),
         off_record=sorted({path for result in results for path in result.off_record}),
         diff="".join(unified_diff(r.pristine, r.files) for r in results) if diff else None,

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
+from typing import TypeVar
 
-from sparkctl.errors import BadInput
+from sparkctl.errors import BadInput, SparkctlError
 from sparkctl.rollout.link import Link
 from sparkctl.rollout.parallel import each
 from sparkctl.rollout.project import Assignment
 from sparkctl.rollout.run import Run
 from sparkctl.rollout.unit import Unit
+
+R = TypeVar("R")
 
 
 class Fleet:
@@ -21,38 +25,32 @@ class Fleet:
     def has_problems(self) -> bool:
         return any(unit.has_problems for unit in self.units)
 
-    def each(self, work: Callable[[Unit], object], units: Sequence[Unit] | None = None) -> None:
-        """For steps before any change. Units that have been refused are passed over."""
+    def each(self, work: Callable[[Unit], R], units: Sequence[Unit] | None = None) -> list[R]:
+        """For steps before any change. An error refuses its unit, which then has no result."""
 
-        def attempt(unit: Unit) -> None:
-            with unit.refusing():
-                work(unit)
+        def attempt(unit: Unit) -> list[R]:
+            try:
+                return [work(unit)]
+            except SparkctlError as error:
+                unit.blame(error)
+                self.run.conclude(unit.names, "refused")
+                return []
 
-        chosen = self.units if units is None else units
-        each([unit for unit in chosen if not unit.has_problems], attempt, self.run.forks)
+        sound = [unit for unit in (self.units if units is None else units) if not unit.has_problems]
+        return [*chain.from_iterable(each(sound, attempt, self.run.forks))]
 
     def connect(self) -> None:
         def connect(unit: Unit) -> None:
             unit.begin("connect", "connecting")
             unit.each(Link.open)
-            for link in unit.links:
-                link.report.vllm_version = link.survey.install.vllm_version
-                link.report.before = link.report.release = link.survey.state.release.id
-                link.report.running = link.survey.service.running
 
         self.each(connect)
 
     def hold(self, units: Sequence[Unit]) -> None:
         """One host comes first, so that of two controllers one gets all and the other none."""
-
-        def hold(unit: Unit) -> None:
-            unit.step = "hold"
-            unit.each(Link.hold, [unit.head])
-            unit.each(Link.hold)
-
-        self.each(hold, sorted(units, key=lambda unit: unit.head.name)[:1])
+        self.each(Unit.hold, sorted(units, key=lambda unit: unit.head.name)[:1])
         if not self.has_problems:
-            self.each(hold, units)
+            self.each(Unit.hold, units)
 
     def require_services(self) -> None:
         if bare := [link.name for link in self.links if link.target.setup.service is None]:

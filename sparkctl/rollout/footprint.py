@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sparkctl.agent.messages import Move
+from sparkctl.agent.state import STOCK, Release
 from sparkctl.agent.survey import Survey
 
 Condition = Literal["applied", "reset", "drifted"]
@@ -36,15 +37,31 @@ class Footprint:
             for move in self.survey.state.release.files
         }
 
-    def moves_to(self, files: tuple[Move, ...]) -> tuple[Move, ...]:
-        """What turns the host's files into those of another release."""
-        now = {move.path: move.old for move in files} | dict(self.survey.hashes)
-        wanted = self.pristine() | {move.path: move.new for move in files}
+    def moves_to(self, release: Release, others: Hashes | None = None) -> tuple[Move, ...]:
+        """The way to another release. Files in neither the survey nor `others` are pristine."""
+        now = {m.path: m.old for m in release.files} | dict(others or {}) | self.survey.hashes
+        wanted = self.pristine() | {move.path: move.new for move in release.files}
         return tuple(
             Move(path, now[path], wanted[path])
             for path in sorted(wanted)
             if now[path] != wanted[path]
         )
+
+    def as_found(self) -> Release:
+        """What is left of the committed release."""
+        release = self.survey.state.release
+        if not (self.upgraded or self.paths("reset")):
+            return release
+        left = tuple(move for move in release.files if self._condition(move) != "reset")
+        return Release(f"{release.id}-partial", left) if left else STOCK
+
+    def way_back_from(self, release: Release) -> str | None:
+        """Where a rollback should lead once that release is committed."""
+        committed = self.survey.state.committed
+        if committed is None or self.upgraded:
+            return STOCK.id if release.files else None
+        is_restart = release.id == committed.change.release.id
+        return committed.change.previous if is_restart else committed.change.id
 
     def flaw(self) -> str:
         """Why the files are not the committed release's, if they aren't."""

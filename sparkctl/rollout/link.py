@@ -36,31 +36,38 @@ class Link:
         self.needs_unbroken_lease = False
         """While set, a reconnection that comes too late raises instead of carrying on."""
         self._lease = lease
-        self._run = run
+        self.run = run
         self._client: Client | None = None
         self._held = False
         self._reconnecting = threading.Lock()
         self._give_up_at: float | None = None
 
     def open(self) -> None:
-        self.survey = self._connect()
+        self._note(self._connect())
+        self.report.before = self.survey.state.release.id
 
-    def look(self) -> Survey:
-        self.survey = self.call(Host.survey)
-        return self.survey
+    def look(self) -> None:
+        self._note(self.call(Host.survey))
 
     def hold(self) -> None:
         if not self._held:
             self._claim()
             self._held = True
 
+    def regain(self) -> None:
+        """Take the host again if its guard has ended the lease, and look at what is left."""
+        self.needs_unbroken_lease = False
+        if not self.call(Host.is_held):
+            self._claim()
+        self.look()
+
     def release(self) -> None:
         """Free the host before returning, so that the next command does not find it busy."""
         if self._client and self._held:
             self._held = False
             with suppress(SparkctlError):
-                reply = self._client.send(Host.disconnect)
-                self._client.result(Host.disconnect, reply, FAREWELL_PATIENCE)
+                reply = self._client.send(Host.let_go)
+                self._client.result(Host.let_go, reply, FAREWELL_PATIENCE)
 
     def close(self) -> None:
         self._held = False
@@ -89,6 +96,12 @@ class Link:
                 self._give_up_at = None
                 return result
 
+    def _note(self, survey: Survey) -> None:
+        self.survey = survey
+        self.report.vllm_version = survey.install.vllm_version
+        self.report.release = survey.state.release.id if survey.phase in (None, "staged") else None
+        self.report.running = survey.service.running
+
     def _ask(self, poll: Callable[[], None], verb: Verb[..., R], /, *args: Any, **kwargs: Any) -> R:
         assert self._client
         patience = PATIENCE + kwargs.get("timeout", 0)
@@ -102,19 +115,21 @@ class Link:
 
     def _claim(self) -> bool:
         assert self._client
-        holder = f"{self._run.report.by} (sparkctl {self._run.report.command}, pid {os.getpid()})"
-        claim = Claim(self._run.id, holder, self._lease, connection=secrets.token_hex(6))
+        holder = f"{self.run.report.by} (sparkctl {self.run.report.command}, pid {os.getpid()})"
+        claim = Claim(self.run.id, holder, self._lease, connection=secrets.token_hex(6))
         unbroken = self._ask(lambda: None, Host.hold, claim)
         self._client.keep_lease(self._lease)
         return unbroken
 
-    def _reconnect(self, broken: Client | None, cause: Unreachable, poll: Callable[[], None]) -> None:
+    def _reconnect(
+        self, broken: Client | None, cause: Unreachable, poll: Callable[[], None]
+    ) -> None:
         with self._reconnecting:
             if self._client is not broken:
                 return
             if self._give_up_at is None:
                 self._give_up_at = time.monotonic() + self._lease
-                self._run.tell([self.name], "warning", f"reconnecting: {cause.message}")
+                self.run.tell([self.name], "warning", f"reconnecting: {cause.message}")
             unbroken = self._rejoin(self._give_up_at, cause, poll)
         if self.needs_unbroken_lease and not unbroken:
             raise SparkctlError(

@@ -23,6 +23,8 @@ class Selection:
     """An Ansible pattern that narrows the playbook's hosts, or a list such as `me@box,`."""
     inventory: Sequence[str] = ()
     extra_vars: Sequence[str] = ()
+    forks: int | None = None
+    """How many units to work on at once."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,7 @@ class Assignment:
 
 def planned_units(selection: Selection) -> list[Assignment]:
     """The playbook's hosts, with the release that each should serve."""
-    path = _playbook_path(selection)
-    if path is None:
-        raise BadInput(
-            f"there is no {selection.project / DEFAULT_PLAYBOOK}",
-            "Name a playbook, or start a project with `sparkctl init`.",
-        )
+    path = _required_playbook(selection)
     plays = _load_plays(path)
     scope = _Scope(selection, path)
     play_of = scope.match(plays, str(path))
@@ -70,6 +67,20 @@ def served_units(selection: Selection, *, whole: bool) -> list[Assignment]:
         play_of = {}
     chosen = list(scope.narrowed or play_of or scope.select("all"))
     return [Assignment(*unit, Recipe()) for unit in scope.units(chosen, play_of, whole=whole)]
+
+
+def plays_of(selection: Selection) -> list[Play]:
+    return _load_plays(_required_playbook(selection))
+
+
+def _required_playbook(selection: Selection) -> Path:
+    path = _playbook_path(selection)
+    if path is None:
+        raise BadInput(
+            f"there is no {selection.project / DEFAULT_PLAYBOOK}",
+            "Name a playbook, or start a project with `sparkctl init`.",
+        )
+    return path
 
 
 def _playbook_path(selection: Selection) -> Path | None:

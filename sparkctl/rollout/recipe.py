@@ -6,10 +6,16 @@ from pathlib import Path
 
 import pydantic
 
+from sparkctl.agent.state import Release
 from sparkctl.checks import Expectation
 from sparkctl.errors import BadInput, Refused
 from sparkctl.patching import Composition, PatchSet, Tree, compose, env_warnings, find_patchset
+from sparkctl.patching.trial import added_to
 from sparkctl.rollout.playbook import Play
+
+
+def names_of(release: Release) -> list[str]:
+    return [pinned.partition("@")[0] for pinned in release.patchsets]
 
 
 class Recipe(pydantic.BaseModel, frozen=True):
@@ -47,10 +53,8 @@ class Recipe(pydantic.BaseModel, frozen=True):
         return [value for name, value in self.env.items() if env_warnings({name: value})]
 
     def plus(self, *added: PatchSet) -> "Recipe":
-        """One that is there already is replaced where it stands."""
-        by_name = {patchset.name: patchset for patchset in (*self.patchsets, *added)}
         return Recipe(
-            patchsets=tuple(by_name.values()),
+            patchsets=added_to(self.patchsets, added),
             waived=self.waived,
             env=self.env,
             own_compile_cache=self.own_compile_cache,
@@ -59,8 +63,8 @@ class Recipe(pydantic.BaseModel, frozen=True):
     def compose(self, tree: Tree) -> Composition:
         return compose(self.patchsets, tree, env=self.env, own_compile_cache=self.own_compile_cache)
 
-    def expectations(self, composition: Composition) -> list[Expectation]:
-        applied = {outcome.name for outcome in composition.outcomes if outcome.state == "applies"}
+    def expectations(self, release: Release) -> list[Expectation]:
+        applied = names_of(release)
         return [
             Expectation(
                 patchset.name,

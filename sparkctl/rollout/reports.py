@@ -47,8 +47,6 @@ class Problem:
     step: str
     message: str
     hint: str = ""
-    cause: str = ""
-    """The engine's own exception, from the serve log."""
 
 
 @dataclass(kw_only=True)
@@ -64,6 +62,8 @@ class HostReport:
     reason: str = ""
     """Why it restarts."""
     patchsets: dict[str, PatchSetReport] = field(default_factory=dict)
+    off_record: list[str] = field(default_factory=list)
+    """Files that differ from their wheel's RECORD, and are taken as the base."""
     removes: list[str] = field(default_factory=list)
     """Patch sets that it has and the playbook does not list."""
     files: dict[str, Literal["add", "change", "delete"]] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from sparkctl.errors import SparkctlError
+from sparkctl.rollout.project import Selection
 from sparkctl.rollout.reports import Event, EventKind, HostReport, Outcome, Problem, Report
 from sparkctl.text import redact
 
@@ -23,9 +24,12 @@ class Cancelled(SparkctlError):
 
 
 class Run:
-    def __init__(self, command: str, observer: Observer | None, forks: int | None) -> None:
+    def __init__(
+        self, command: str, selection: Selection, observer: Observer | None = None
+    ) -> None:
         self.id = secrets.token_hex(6)
-        self.forks = forks or DEFAULT_FORKS
+        self.selection = selection
+        self.forks = selection.forks or DEFAULT_FORKS
         self.secrets: set[str] = set()
         self.report = Report(command=command, id=self.id, by=_operator(), started_at=time.time())
         self._observer = observer
@@ -53,10 +57,10 @@ class Run:
             self.report.hosts[host].warnings.append(self.redact(text))
         self.tell(hosts, "warning", text)
 
-    def blame(self, host: str, step: str, error: SparkctlError, cause: str = "") -> None:
-        problem = Problem(step, *map(self.redact, (error.message, error.hint, cause)))
+    def blame(self, host: str, step: str, error: SparkctlError) -> None:
+        problem = Problem(step, self.redact(error.message), self.redact(error.hint))
         self.report.hosts[host].problems.append(problem)
-        self.tell([host], "failure", (cause or problem.message).partition("\n")[0], step)
+        self.tell([host], "failure", problem.message.partition("\n")[0], step)
 
     def conclude(self, hosts: Sequence[str], outcome: Outcome) -> None:
         for host in hosts:

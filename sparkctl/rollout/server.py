@@ -12,6 +12,7 @@ from sparkctl.rollout.link import Link
 from sparkctl.rollout.unit import Unit
 
 R = TypeVar("R")
+_GLANCE_TIMEOUT = 10
 
 
 class UnitServer:
@@ -64,6 +65,9 @@ class UnitServer:
     def progress(self, text: str) -> None:
         self._unit.run.tell(self._unit.names, "progress", text, self._unit.step)
 
+    def answers(self) -> bool:
+        return self.http("/health", timeout=_GLANCE_TIMEOUT).status == 200
+
     def _by_host(self, work: Callable[[Link], R]) -> dict[str, R]:
         self._poll()
-        return dict(zip(self._unit.names, self._unit.each(work), strict=True))
+        return self._unit.by_host(work)

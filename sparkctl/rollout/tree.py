@@ -9,7 +9,7 @@ from typing import Protocol
 from sparkctl.agent.hashing import digest_or_none
 from sparkctl.agent.host import Host
 from sparkctl.agent.survey import Survey
-from sparkctl.patching import Composition
+from sparkctl.patching import Composition, Tree
 from sparkctl.rollout.footprint import Footprint
 from sparkctl.rollout.recipe import Recipe
 from sparkctl.transport.client import P, R, Verb
@@ -34,20 +34,42 @@ class Answers:
     modules: dict[str, bool | None] = field(default_factory=dict)
 
 
-class PristineTree:
+class HostTree:
+    """The install as it is now."""
+
     def __init__(self, agent: Agent) -> None:
         self.vllm_version = agent.survey.install.vllm_version
         self.python_version = agent.survey.install.python_version
+        self._call = agent.call
+
+    def read(self, paths: Sequence[str]) -> Mapping[str, bytes | None]:
+        return self._call(Host.read, paths) if paths else {}
+
+    def recorded(self, paths: Sequence[str]) -> Mapping[str, str | None]:
+        return self._call(Host.recorded, paths) if paths else {}
+
+    def find_modules(self, names: Sequence[str]) -> Mapping[str, bool | None]:
+        return self._call(Host.find_modules, names) if names else {}
+
+    def check_syntax(self, files: Mapping[str, bytes]) -> Mapping[str, tuple[int, str]]:
+        return self._call(Host.check_syntax, files) if files else {}
+
+
+class PristineTree:
+    def __init__(self, agent: Agent, current: Tree | None = None) -> None:
+        self._current = current or HostTree(agent)
+        self.vllm_version = self._current.vllm_version
+        self.python_version = self._current.python_version
         self.answers = Answers()
         self._agent = agent
         now = agent.survey.hashes
         pristine = Footprint(agent.survey).pristine()
-        self._covered = {path: old for path, old in pristine.items() if old != now[path]}
+        self.covered = {path: old for path, old in pristine.items() if old != now[path]}
+        """The pristine hash of each file that is something else now."""
 
     def read(self, paths: Sequence[str]) -> Mapping[str, bytes | None]:
-        in_place = [path for path in paths if path not in self._covered]
-        files = self._agent.call(Host.read, in_place) if in_place else {}
-        covered = {path: self._covered[path] for path in paths if path in self._covered}
+        files = dict(self._current.read([path for path in paths if path not in self.covered]))
+        covered = {path: self.covered[path] for path in paths if path in self.covered}
         names = [*filter(None, covered.values())]
         blobs = self._agent.call(Host.blobs, names) if names else {}
         files.update({path: blobs[name] if name else None for path, name in covered.items()})
@@ -56,17 +78,17 @@ class PristineTree:
 
     def hashes(self, paths: Sequence[str]) -> dict[str, str | None]:
         now = self._agent.call(Host.hashes, paths) if paths else {}
-        return {path: self._covered.get(path, now.get(path)) for path in paths}
+        return {path: self.covered.get(path, now.get(path)) for path in paths}
 
     def recorded(self, paths: Sequence[str]) -> Mapping[str, str | None]:
-        found = self._agent.call(Host.recorded, paths) if paths else {}
+        found = self._current.recorded(paths)
         # vLLM's own are part of the install's identity.
         self.answers.recorded.update({p: h for p, h in found.items() if not p.startswith("vllm/")})
         return found
 
     def find_modules(self, names: Sequence[str]) -> Mapping[str, bool | None]:
-        found = self._agent.call(Host.find_modules, names) if names else {}
-        for path, pristine in self._covered.items():
+        found = dict(self._current.find_modules(names))
+        for path, pristine in self.covered.items():
             module = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
             if module in found:
                 found[module] = pristine is not None
@@ -74,7 +96,7 @@ class PristineTree:
         return found
 
     def check_syntax(self, files: Mapping[str, bytes]) -> Mapping[str, tuple[int, str]]:
-        return self._agent.call(Host.check_syntax, files) if files else {}
+        return self._current.check_syntax(files)
 
     def would_give(self, answers: Answers) -> bool:
         return (

@@ -1,10 +1,10 @@
 """The hosts that stop, start and roll back together."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from sparkctl.agent.host import Host
+from sparkctl.checks import Verdict
 from sparkctl.errors import SparkctlError
 from sparkctl.rollout.link import Link
 from sparkctl.rollout.parallel import each
@@ -50,22 +50,32 @@ class Unit:
 
         return each(self.links if links is None else links, on_rank)
 
-    def blame(self, error: SparkctlError, cause: str = "") -> None:
-        host = error.host if isinstance(error, RankError) else self.head.name
-        self.run.blame(host, self.step, error, cause)
+    def by_host(self, work: Callable[[Link], R]) -> dict[str, R]:
+        return dict(zip(self.names, self.each(work), strict=True))
 
-    @contextmanager
-    def refusing(self) -> Iterator[None]:
-        """Turn an error that comes before any change into the unit's outcome."""
-        try:
-            yield
-        except SparkctlError as error:
-            self.blame(error)
-            self.run.conclude(self.names, "refused")
+    def blame(self, error: SparkctlError) -> None:
+        host = error.host if isinstance(error, RankError) else self.head.name
+        self.run.blame(host, self.step, error)
 
     @property
     def has_problems(self) -> bool:
         return any(link.report.problems for link in self.links)
+
+    def warn(self, text: str) -> None:
+        self.run.warn(self.names, text)
+
+    def record(self, verdict: Verdict, link: Link | None = None) -> None:
+        link = link or self.head
+        texts = {"summary": self.run.redact(verdict.summary), "hint": self.run.redact(verdict.hint)}
+        link.report.checks.append(verdict.model_copy(update=texts))
+        self.run.tell(
+            [link.name], "verdict", f"{verdict.check}: {verdict.summary}", verdict.outcome
+        )
+
+    def hold(self) -> None:
+        self.step = "hold"
+        self.each(Link.hold, [self.head])
+        self.each(Link.hold)
 
     def stop(self) -> None:
         self.each(lambda link: link.call(Host.stop))

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +10,7 @@ from sparkctl.cli.patchset.outcomes import outcomes_json, show_diff, show_matrix
 from sparkctl.errors import BadInput, Exit
 
 if TYPE_CHECKING:
-    from sparkctl.patching import Tree
+    from sparkctl.patching import PatchSet, Tree
     from sparkctl.patching.trial import Trial
 
 Names = Annotated[
@@ -46,7 +46,8 @@ def check(
         raise BadInput("give either --root SITE_PACKAGES or --vllm VERSIONS, such as 0.29.0,0.35.0")
     releases = releases_named(names or [], Path.cwd())
     if root is not None:
-        trials = {str(root): try_releases(releases, _local_tree(root), diff=diff)}
+        applied, tree = _local_install(root)
+        trials = {str(root): try_releases(releases, tree, diff=diff, applied=applied)}
         _report_install(trials[str(root)], as_json)
     else:
         trees = _official_trees(vllm or "")
@@ -56,10 +57,11 @@ def check(
         raise typer.Exit(Exit.REFUSED)
 
 
-def _local_tree(root: Path) -> "Tree":
-    from sparkctl.patching import DirectoryTree
+def _local_install(root: Path) -> tuple[Sequence["PatchSet"], "Tree"]:
+    from sparkctl.rollout.local import applied_to
 
-    return DirectoryTree(root)
+    recipe, tree = applied_to(root)
+    return recipe.patchsets, tree
 
 
 def _official_trees(listed: str) -> dict[str, "Tree"]:

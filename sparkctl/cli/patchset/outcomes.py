@@ -18,12 +18,13 @@ def outcomes_json(outcomes: Sequence["Outcome"]) -> dict[str, dict[str, str]]:
     return {o.name: {"state": o.state, "detail": o.detail, "version": o.version} for o in outcomes}
 
 
-def show_outcomes(outcomes: Sequence["Outcome"]) -> None:
+def show_outcomes(outcomes: Sequence["Outcome"], margin: str = "") -> None:
     width = max((len(outcome.name) for outcome in outcomes), default=0)
     for outcome in outcomes:
-        line = styled(f"{outcome.name:{width}}  ") + styled(outcome.state, _STYLES[outcome.state])
+        line = styled(f"{margin}{outcome.name:{width}}  ")
+        line += styled(outcome.state, _STYLES[outcome.state])
         if outcome.state == "conflict":
-            line += styled("\n" + indent(outcome.detail, "  "))
+            line += styled("\n" + indent(outcome.detail, f"{margin}  "))
         else:
             line += styled(" " * (_STATE_WIDTH - len(outcome.state) + 2) + outcome.detail)
         console().print(line, soft_wrap=True)

@@ -1,0 +1,117 @@
+"""What the commands do, as functions. They print nothing; docs/api.md has examples.
+
+Bad input raises `BadInput`, and half a cluster `Refused`, before any host is contacted. All that
+happens on hosts is in the result. An `observer` is told each event as it happens, one at a time,
+from any thread.
+"""
+
+from collections.abc import Collection
+from functools import partial
+
+from sparkctl.errors import BadInput, Exit, Refused, SparkctlError
+from sparkctl.rollout import deploy
+from sparkctl.rollout.deploy import ConfirmRemoval
+from sparkctl.rollout.history import History, read_history
+from sparkctl.rollout.logs import Log, check_pattern, read_log
+from sparkctl.rollout.looking import Answers, Failure, ask_hosts
+from sparkctl.rollout.planning import Options
+from sparkctl.rollout.project import Selection
+from sparkctl.rollout.reports import Event, HostReport, Report
+from sparkctl.rollout.rollback import roll_back
+from sparkctl.rollout.run import Observer, Run
+from sparkctl.rollout.status import Status, read_status
+from sparkctl.rollout.verify import verify_fleet
+
+__all__ = [
+    "Answers",
+    "BadInput",
+    "Event",
+    "Exit",
+    "Failure",
+    "History",
+    "HostReport",
+    "Log",
+    "Refused",
+    "Report",
+    "Selection",
+    "SparkctlError",
+    "Status",
+    "history",
+    "logs",
+    "plan",
+    "rollback",
+    "rollout",
+    "status",
+    "verify",
+]
+
+_EVERYTHING = Selection()
+
+
+def plan(
+    selection: Selection = _EVERYTHING,
+    *,
+    diff: bool = False,
+    overwrite: bool = False,
+    restart: bool = False,
+    image: str | None = None,
+    observer: Observer | None = None,
+) -> Report:
+    run = Run("plan", selection, observer)
+    options = Options(overwrite=overwrite, restart=restart, diff=diff)
+    if image is None:
+        deploy.plan(run, options)
+    else:
+        deploy.plan_image(run, options, image)
+    return run.finish()
+
+
+def rollout(
+    selection: Selection = _EVERYTHING,
+    *,
+    yes: bool | ConfirmRemoval = False,
+    accept: Collection[str] = (),
+    diff: bool = False,
+    overwrite: bool = False,
+    restart: bool = False,
+    observer: Observer | None = None,
+) -> Report:
+    """`yes` allows removing the patch sets that the playbook no longer lists."""
+    run = Run("rollout", selection, observer)
+    options = Options(overwrite=overwrite, restart=restart, diff=diff)
+    deploy.roll_out(run, options, accept, yes if callable(yes) else lambda _: yes)
+    return run.finish()
+
+
+def verify(selection: Selection = _EVERYTHING, *, observer: Observer | None = None) -> Report:
+    run = Run("verify", selection, observer)
+    verify_fleet(run)
+    return run.finish()
+
+
+def rollback(
+    selection: Selection = _EVERYTHING,
+    *,
+    to: str | None = None,
+    diff: bool = False,
+    overwrite: bool = False,
+    observer: Observer | None = None,
+) -> Report:
+    run = Run("rollback", selection, observer)
+    roll_back(run, Options(overwrite=overwrite, diff=diff), to)
+    return run.finish()
+
+
+def status(selection: Selection = _EVERYTHING) -> Answers[Status]:
+    return ask_hosts(Run("status", selection), read_status)
+
+
+def history(selection: Selection = _EVERYTHING) -> Answers[History]:
+    return ask_hosts(Run("history", selection), read_history)
+
+
+def logs(
+    selection: Selection = _EVERYTHING, *, lines: int = 200, grep: str | None = None
+) -> Answers[Log]:
+    check_pattern(grep or "")
+    return ask_hosts(Run("logs", selection), partial(read_log, lines=lines, pattern=grep))

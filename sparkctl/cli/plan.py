@@ -1,0 +1,37 @@
+from typing import Annotated
+
+import typer
+
+from sparkctl.cli import options
+from sparkctl.cli.selecting import selection
+
+Image = Annotated[
+    str | None,
+    typer.Option("--image", metavar="IMAGE", help="Plan against this Docker image instead."),
+]
+
+
+def plan(
+    playbook: options.Playbook = None,
+    hosts: options.Hosts = None,
+    inventory: options.Inventory = None,
+    extra_vars: options.ExtraVars = None,
+    diff: options.Diff = False,
+    image: Image = None,
+    overwrite: options.Overwrite = False,
+    restart: options.Restart = False,
+    forks: options.Forks = None,
+    verbose: options.Verbose = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Show what a rollout would do, and every refusal. Changes nothing."""
+    from sparkctl import api
+    from sparkctl.cli.views.progress import watching
+    from sparkctl.cli.views.report import finish
+
+    chosen = selection(playbook, hosts, inventory, extra_vars, forks)
+    with watching(verbose, brief=True) as view:
+        report = api.plan(
+            chosen, diff=diff, overwrite=overwrite, restart=restart, image=image, observer=view
+        )
+    finish(report, as_json, verbose)

@@ -1,0 +1,1 @@
+"""How runs and their results look in a terminal."""

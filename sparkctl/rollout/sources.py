@@ -1,0 +1,40 @@
+"""Copies one host's vLLM sources, as they were before sparkctl changed them."""
+
+from pathlib import Path, PurePosixPath
+
+from sparkctl.agent.host import Host
+from sparkctl.errors import BadInput, Refused
+from sparkctl.rollout.fleet import fleet_of
+from sparkctl.rollout.footprint import Footprint
+from sparkctl.rollout.project import Selection, served_units
+from sparkctl.rollout.recovery import unsettled
+from sparkctl.rollout.run import Run
+from sparkctl.rollout.tree import PristineTree
+
+_FILES_A_REQUEST = 500
+
+
+def copy_pristine(selection: Selection, destination: Path) -> tuple[int, int]:
+    """Returns the version of the host's Python."""
+    with fleet_of(served_units(selection, whole=False), Run("import", selection)) as fleet:
+        if len(fleet.links) > 1:
+            raise BadInput(f"--hosts must match one host, and matches {len(fleet.links)}")
+        link = fleet.links[0]
+        link.open()
+        if pending := unsettled(link):
+            raise Refused(f"{link.name}: {pending}")
+        tree = PristineTree(link)
+        paths = sorted({*link.call(Host.list_sources, "vllm"), *Footprint(link.survey).pristine()})
+        for first in range(0, len(paths), _FILES_A_REQUEST):
+            for path, content in tree.read(paths[first : first + _FILES_A_REQUEST]).items():
+                if content is not None:
+                    _write(destination, path, content)
+        return tree.python_version
+
+
+def _write(root: Path, path: str, content: bytes) -> None:
+    relative = PurePosixPath(path)
+    if relative.is_absolute() or ".." in relative.parts or "\0" in path:
+        raise Refused(f"the host named a file outside site-packages: {path!r}")
+    (root / relative).parent.mkdir(parents=True, exist_ok=True)
+    (root / relative).write_bytes(content)
