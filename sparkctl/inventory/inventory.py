@@ -108,7 +108,8 @@ class Inventory:
         """The hosts that match, in Ansible's order. A term that names nothing is `BadInput`."""
         names = patterns.select(pattern, self._graph)
         if not names and not allow_empty:
-            hint = "" if self.hosts else "The inventory has none."
+            none = "The inventory has none. Add yours to it, or run `sparkctl sandbox up`."
+            hint = "" if self.hosts else none
             raise BadInput(f"the pattern {pattern!r} leaves no hosts", hint)
         return [self.hosts.get(name) or self._localhost(name) for name in names]
 

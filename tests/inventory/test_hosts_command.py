@@ -17,11 +17,16 @@ def test_a_host_list_needs_no_inventory(project):
     assert done.stdout.splitlines()[1].split()[:4] == ["me@box", "me@box:23", "-", r"\x1b[2J"]
 
 
-def test_an_empty_pattern_is_exit_2(project):
-    project.write("inventory/hosts", "box")
-    done = project.run("sparkctl", "hosts", "--hosts", "")
+@pytest.mark.parametrize(
+    ("command", "pattern", "message"),
+    [("hosts", "", "is empty"), ("plan", ",", "is empty"), ("plan", "lab:!prdo", "'prod'?")],
+)
+def test_a_slip_in_a_pattern_is_exit_2(project, command, pattern, message):
+    project.write("inventory/hosts", "[lab]\nbox ansible_connection=local\n[prod]\nbox")
+    project.write("playbooks/site.yml", "- hosts: lab")
+    done = project.run("sparkctl", command, "--limit", pattern)
     assert (done.returncode, done.stdout) == (2, "")
-    assert "is empty" in done.stderr
+    assert message in done.stderr
 
 
 def test_an_ascii_terminal_gets_accents_spelt_out(project, monkeypatch):
