@@ -13,7 +13,7 @@ from sparkctl.text import redact
 
 # Left undefined, it stops the inventory from loading; a made-up command would stop the server.
 _UNKNOWN_START = "{{ vllm_launch_command }}"
-_MOD_NOTE = "Have the launcher run sparkctl's mod folder before any other: see docs/command.md."
+_MOD_NOTE = "Have the launcher run sparkctl's mod folder before any other: see docs/launchers.md."
 
 
 def suggest(server: Server, user: str, setups: Sequence[Setup]) -> Suggestion:
