@@ -101,7 +101,7 @@ class Tree:
 
     def original(self, path: str, now: str | None) -> str | None:
         entry = self.journal.get(path)
-        return entry["old"] if entry and now in entry["placed"] else now  # type: ignore[no-any-return]
+        return entry["old"] if entry and now in entry["placed"] else now
 
     def goal(self, path: str, now: str | None, planned: Document | None) -> Any:
         if planned is None:
@@ -114,7 +114,7 @@ class Tree:
 
     def refuse_strangers(self, release: Document, found: Document, goals: Document) -> None:
         strangers = {
-            path: f"{self.root / path}: expected {short(planned['old'])}, found {short(found[path])}"
+            path: f"  {path}: expected {short(planned['old'])}, found {short(found[path])}"
             for path, planned in release["files"].items()
             if goals[path] != found[path] and self.original(path, found[path]) != planned["old"]
         }

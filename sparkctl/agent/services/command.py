@@ -26,6 +26,7 @@ _RUN = 'eval "unset SPARKCTL_COMMAND; $SPARKCTL_COMMAND"'
 _PARSE = 'printf %s "$SPARKCTL_COMMAND" | sh -n'
 _STOP_ALLOWANCE = 300
 _STATUS_TIMEOUT = 60
+_LOG_TIMEOUT = 120
 _QUICK_RETURN = 0.5
 
 
@@ -183,7 +184,7 @@ class CommandService(Service):
     def _whole_log(self, container: docker.Container | None) -> Iterator[bytes]:
         if self._settings.log_command:
             env = self._environment(self._settings.log_command)
-            yield from shell.stream(["/bin/sh", "-c", f"{_RUN}; true"], log_sources.TIMEOUT, env)
+            yield from shell.stream(["/bin/sh", "-c", f"{_RUN}; true"], _LOG_TIMEOUT, env)
         elif container and self._settings.container_log:
             yield from log_sources.file_inside(container, self._settings.container_log)
 

@@ -61,8 +61,8 @@ class Observer:
         if start and (serving or self._is_loading(start, told=said is not None)):
             return ServiceStatus(True, start.id, start.leader.started_at(), detail="running")
         if serving:
-            start_id = socket and f"{socket.file}@{procfs.boot_id()}"
-            started_at = socket and _held_since(socket)
+            start_id = f"{socket.file}@{procfs.boot_id()}" if socket else None
+            started_at = _held_since(socket) if socket else None
             return ServiceStatus(True, start_id, started_at, detail="started by somebody else")
         start_id, foreign = start.id if start else None, self.port.foreign()
         return ServiceStatus(False, start_id, foreign=foreign, detail=self.launch.ending())

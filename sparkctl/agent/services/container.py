@@ -73,7 +73,7 @@ class ContainerService(Service):
         self._port.require_free()
         memory.make_room(self._settings, self._folder)
         self._notes.begin(self._mark(container))
-        docker.call("start", container.id)
+        docker.start(container)
         if self._settings.command:
             self._exec(self._settings.command)
 
@@ -93,11 +93,10 @@ class ContainerService(Service):
         first = Occupants.of(container).first
         output = f"/proc/{(first and pid_inside(first)) or 1}/fd/1"
         script = ["sh", "-c", _EXEC, "sparkctl", output, os.path.dirname(self._setup.vllm_python)]
-        options = ["--detach", "--env=SPARKCTL_COMMAND", "--env=PYTHONUNBUFFERED=1"]
-        docker.call("exec", *options, container.id, *script, env={"SPARKCTL_COMMAND": command})
+        docker.execute(container, script, {"SPARKCTL_COMMAND": command, "PYTHONUNBUFFERED": "1"})
 
     def _mark(self, container: docker.Container) -> Mark:
-        with contextlib.suppress(OSError):  # A full disk must not stop a start.
+        with contextlib.suppress(AgentError, OSError):  # A full disk must not stop a start.
             if path := self._settings.container_log:
                 return log_sources.mark_of(log_sources.file_inside(container, path))
         return Mark()

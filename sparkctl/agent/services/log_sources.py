@@ -1,17 +1,14 @@
 """A container's log for its latest run, and logs that can be had only whole."""
 
 import io
-import tarfile
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .. import docker, shell
-from ..errors import AgentError
+from .. import docker
 from .logfile import LogFile, Mark
 
-TIMEOUT = 120
 _EARLY_LINES = 5
 """Seconds. Older engines take a container's start time after it has begun to write."""
 
@@ -22,25 +19,14 @@ def output(container: docker.Container, asked_at: float, lines: int | None) -> I
     since = max(bound for bound in bounds if bound <= container.started_at)
     if lines is not None and container.restarts:
         since = asked_at  # The cause of a restart loop is in the run before.
-    end = [] if lines is None else [f"--tail={lines}"]
-    argv = ["docker", "logs", f"--since={max(since, 1):.6f}", *end, container.id]
-    return shell.stream(argv, TIMEOUT)
+    return docker.log(container, max(since, 1), lines)
 
 
 def file_inside(container: docker.Container, path: str) -> Iterator[bytes]:
-    """Nothing, until the server has made the file."""
-    with tempfile.TemporaryFile() as packed:
-        try:
-            copy = ["docker", "cp", "--follow-link", f"{container.id}:{path}", "-"]
-            packed.writelines(shell.stream(copy, TIMEOUT))
-            packed.seek(0)
-            with tarfile.open(fileobj=packed, mode="r|") as tar:
-                member = tar.next()
-                content = tar.extractfile(member) if member and member.isfile() else None
-                while content and (chunk := content.read(io.DEFAULT_BUFFER_SIZE)):
-                    yield chunk
-        except (AgentError, tarfile.TarError):
-            return
+    """Nothing, until the server has made the file, or once the container is being removed."""
+    with suppress(docker.DockerError), docker.open_file(container, path) as found:
+        while found and (chunk := found[1].read(io.DEFAULT_BUFFER_SIZE)):
+            yield chunk
 
 
 def mark_of(chunks: Iterable[bytes]) -> Mark:

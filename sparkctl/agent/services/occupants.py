@@ -90,7 +90,7 @@ class Occupants:
         if pids := [pid for pid in map(pid_inside, processes) if pid]:
             kill = ["sh", "-c", 'kill -TERM "$@"', "sh", *pids]
             with contextlib.suppress(docker.DockerError):
-                docker.call("exec", "--user=0", self.container.id, *kill)
+                docker.execute(self.container, kill, user="0")
 
 
 def pid_inside(process: Process) -> str | None:

@@ -12,17 +12,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
 from .. import docker
-from ..errors import AgentError
 from .visit import File, Rights, inside
 from .visitor import TOMBSTONE
 
 
 def read(container: docker.Container, root: str, paths: Iterable[str]) -> dict[str, File | None]:
-    files = {path: _read(container, f"{root}/{inside(path)}") for path in paths}
-    if None in files.values():
-        # A missing file fails as any fault does, so see that `docker cp` works at all.
-        docker.call("cp", f"{container.id}:/etc/hostname", "-")
-    return files
+    return {path: _read(container, f"{root}/{inside(path)}") for path in paths}
 
 
 def write(
@@ -37,7 +32,7 @@ def write(
             _add(tar, path, None, Rights())
         for path, (content, rights) in files.items():
             _add(tar, inside(path), content, rights)
-    docker.call("cp", "-", f"{container.id}:{root}", stdin=buffer.getvalue())
+    docker.put_archive(container, root, buffer.getvalue())
     os.sync()  # Docker doesn't, and its folders are closed to us.
 
 
@@ -51,15 +46,10 @@ def bytecode(paths: Iterable[str], cache_tag: str) -> list[str]:
 
 
 def _read(container: docker.Container, path: str) -> File | None:
-    try:
-        packed = docker.call("cp", "--follow-link", f"{container.id}:{path}", "-")
-    except docker.DockerError:
-        return None
-    with tarfile.open(fileobj=io.BytesIO(packed)) as tar:
-        member = tar.next()
-        content = tar.extractfile(member) if member and member.isfile() else None
-        if member is None or content is None:
-            raise AgentError(f"{path} in container {container.name} is not a file")
+    with docker.open_file(container, path) as found:
+        if found is None:
+            return None
+        member, content = found
         rights = Rights(member.mode & 0o7777, member.uid, member.gid)
         return File(content.read(), rights, member.mtime)
 

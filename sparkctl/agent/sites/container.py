@@ -147,7 +147,7 @@ class ContainerSite(Site):
 
     def _set_policy(self, container: docker.Container, policy: str) -> docker.Container:
         if container.restart_policy != policy:
-            docker.call("update", f"--restart={policy}", container.id)
+            docker.set_restart_policy(container, policy)
         return replace(container, restart_policy=policy)
 
     def _staged(self) -> Staged | None:

@@ -1,7 +1,6 @@
 """Looks into a named container, whether it runs, has stopped or dies while we look."""
 
 import contextlib
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from . import archive
 from .visit import File, Visit, VisitFailed, of_image
 
 _FINDS_PACKAGES = ("PATH=", "PYTHON", "VIRTUAL_ENV=", "HOME=")
-_INSTALLED = re.compile(rb"\.(dist-info|pth|egg-link)$", re.MULTILINE)
+_INSTALLED = (".dist-info", ".pth", ".egg-link")
 
 
 class ContainerFiles:
@@ -66,9 +65,8 @@ class ContainerFiles:
         env = (f"--env={pair}" for pair in container.env if pair.startswith(_FINDS_PACKAGES))
         with contextlib.ExitStack() as cleanup:
             image = container.image
-            if _INSTALLED.search(docker.call("diff", container.id)):
-                image = docker.call("commit", container.id, timeout=1800).decode().split()[-1]
-                cleanup.callback(docker.call, "rmi", "--force", "--no-prune", image)
+            if any(path.endswith(_INSTALLED) for path in docker.changed_paths(container)):
+                image = cleanup.enter_context(docker.snapshot(container))
             twin = Visit.to_image(image, self._python, f"--volumes-from={container.id}:ro", *env)
             cleanup.callback(twin.end)
             return twin.ask(request)

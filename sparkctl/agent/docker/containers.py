@@ -1,23 +1,18 @@
-"""Docker's command line, with deadlines, and what it says about containers and images."""
+"""Finds containers, and starts and stops them."""
 
 import calendar
-import json
 import math
-import os
-import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
-from .errors import AgentError
+from ..errors import AgentError
+from . import engine
 
-TIMEOUT = 180
-
-
-class DockerError(AgentError):
-    """Docker ran, and said no."""
+_UP = ("running", "paused", "restarting")
 
 
 @dataclass(frozen=True)
@@ -47,13 +42,14 @@ class Container:
     throwaway: bool
     """Docker removes it when it stops."""
     host_network: bool
+    has_terminal: bool
     mounts: tuple[Mount, ...]
     """With its root folder first."""
     env: tuple[str, ...] = field(repr=False)
 
     @property
     def is_up(self) -> bool:
-        return self.state in ("running", "paused", "restarting")
+        return self.state in _UP
 
     @property
     def run_id(self) -> str:
@@ -67,85 +63,67 @@ class Container:
         return f"container {self.name} exited with code {self.exit_code}{cause}{again}"
 
 
-def call(
-    *arguments: str,
-    stdin: bytes = b"",
-    env: Mapping[str, str] | None = None,
-    timeout: float = TIMEOUT,
-) -> bytes:
-    try:
-        done = subprocess.run(
-            ["docker", *arguments],
-            input=stdin,
-            capture_output=True,
-            env={**os.environ, **(env or {})},
-            timeout=timeout,
-        )
-    except (OSError, ValueError) as error:
-        raise AgentError(f"can't run docker: {error}") from None
-    except subprocess.TimeoutExpired:
-        raise AgentError(f"`docker {arguments[0]}` did not finish in {timeout:g} s") from None
-    if done.returncode:
-        said = (done.stderr or done.stdout)[-600:].decode(errors="replace").strip()
-        raise DockerError(f"`docker {arguments[0]}` failed: {said}")
-    return done.stdout
-
-
 def find(pattern: str) -> Container | None:
     """The container of that name. Of several that fit a `*`: the one that is up, or the newest."""
-    if "*" not in pattern and (container := _inspect(pattern)):
-        return container
-    # This also tells a missing container from an engine that can't be reached.
-    fitting = [(name, state) for name, state in _listing() if fnmatchcase(name, pattern)]
-    up = [name for name, state in fitting if state in ("running", "paused", "restarting")]
+    if "*" not in pattern:
+        return _inspect(pattern)
+    fitting = {name: state for name, state in _listing().items() if fnmatchcase(name, pattern)}
+    up = [name for name, state in fitting.items() if state in _UP]
     if len(up) > 1:
         raise AgentError(f"{pattern} fits several running containers ({', '.join(up)}); name one")
-    return _inspect(up[0] if up else fitting[0][0]) if fitting else None
+    return _inspect([*up, *fitting][0]) if fitting else None
 
 
 def require(pattern: str) -> Container:
     if container := find(pattern):
         return container
-    names = ", ".join(name for name, _ in _listing()[:10]) or "none"
+    names = ", ".join([*_listing()][:10]) or "none"
     raise AgentError(f"there is no container {pattern} (Docker has: {names})")
 
 
-def image_id(image: str) -> str:
-    try:
-        return call("image", "inspect", "--format", "{{.Id}}", "--", image).decode().strip()
-    except DockerError:
-        _listing()
-        raise AgentError(f"Docker has no image {image}; pull or build it on this host") from None
+def start(container: Container) -> None:
+    engine.ask("POST", f"/containers/{container.id}/start")
 
 
 def stop(container: Container, timeout: float) -> None:
     """A stop also ends its restart policy's hold on it."""
+    path, grace = f"/containers/{container.id}/stop", {"t": math.ceil(timeout)}
     try:
-        call("stop", "-t", str(math.ceil(timeout)), container.id, timeout=timeout + TIMEOUT)
-    except DockerError:
+        engine.ask("POST", path, grace, timeout=timeout + engine.TIMEOUT)
+    except engine.DockerError:
         if (now := find(container.name)) and now.is_up:
             raise
 
 
-def _listing() -> list[tuple[str, str]]:
-    """Every container's name and state, newest first."""
-    try:
-        rows = call("ps", "--all", "--format", "{{.Names}} {{.State}}").decode().splitlines()
-    except DockerError as error:
-        raise AgentError(
-            f"{error}. Is Docker running, and may this user use it? Join the docker group, "
-            "or set ansible_become"
-        ) from None
-    return [(row.split()[0], row.split()[-1]) for row in rows]
+def set_restart_policy(container: Container, policy: str) -> None:
+    name, _, tries = policy.partition(":")
+    body = {"RestartPolicy": {"Name": name, "MaximumRetryCount": int(tries or 0)}}
+    engine.ask("POST", f"/containers/{container.id}/update", body=body)
+
+
+def execute(
+    container: Container, argv: Sequence[str], env: Mapping[str, str] | None = None, user: str = ""
+) -> None:
+    """As `docker exec --detach`."""
+    variables = [f"{name}={value}" for name, value in (env or {}).items()]
+    body = {"Cmd": argv, "Env": variables, "User": user}
+    made = engine.ask("POST", f"/containers/{container.id}/exec", body=body)
+    engine.ask("POST", f"/exec/{made['Id']}/start", body={"Detach": True})
+
+
+def _listing() -> dict[str, str]:
+    """Every container's state by its name, newest first."""
+    rows = engine.ask("GET", "/containers/json", {"all": 1})
+    return {min(row["Names"], key=len)[1:]: row["State"] for row in rows if row["Names"]}
 
 
 def _inspect(name: str) -> Container | None:
-    try:
-        container = _parse(json.loads(call("container", "inspect", "--", name))[0])
-    except DockerError:
-        return None
-    # Docker takes a name that it lacks for the start of an id.
-    return container if container.name == name else None
+    with suppress(engine.NotFound):
+        facts = engine.ask("GET", f"/containers/{name}/json")
+        # Docker takes a name that it lacks for the start of an id.
+        if facts["Name"] == f"/{name}":
+            return _parse(facts)
+    return None
 
 
 def _parse(facts: Any) -> Container:
@@ -167,6 +145,7 @@ def _parse(facts: Any) -> Container:
         restart_policy=f"{policy}:{tries}" if tries else policy,
         throwaway=host["AutoRemove"],
         host_network=host["NetworkMode"] == "host",
+        has_terminal=facts["Config"]["Tty"],
         mounts=(Mount("/", not host["ReadonlyRootfs"]), *mounts),
         env=tuple(facts["Config"]["Env"] or ()),
     )
