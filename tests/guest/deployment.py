@@ -122,7 +122,7 @@ class Deployment:
 
     def marks(self):
         """The marks of the files that the server has loaded: one, unless its tree is mixed."""
-        return set(self.served()["marks"].values())
+        return set(self.served()["marks"])
 
     def _write(self, path, document):
         (self.project / path).parent.mkdir(exist_ok=True)

@@ -120,7 +120,7 @@ def test_verify_passes_and_restarts_nothing(patched):
 
 def test_rollback_returns_to_stock(patched):
     patched.sparkctl("rollback")
-    assert set(patched.loaded()["marks"].values()) == {"stock"}
+    assert set(patched.loaded()["marks"]) == {"stock"}
 
 
 def _identity(host):
