@@ -23,6 +23,8 @@ _ECHO = re.compile(
     r"|KeyboardInterrupt|CancelledError|BrokenPipeError|Connection (?:closed|reset) by peer"
 )
 _FATAL = re.compile(r"failed to start|encountered a fatal error|WorkerProc hit an exception")
+# How a mod folder's run.sh refuses a start.
+_REFUSAL = "[sparkctl] ERROR: "
 _CHAINED = re.compile(r"During handling of the above|The above exception was the direct")
 
 
@@ -30,6 +32,9 @@ def root_cause(log_lines: Sequence[str]) -> str:
     """The engine's own exception, else the likeliest line; empty for an empty log."""
     entries = [split_prefix(line) for line in log_lines]
     texts = [text for _, text in entries if text.strip()]
+    for text in reversed(texts):
+        if text.startswith(_REFUSAL):
+            return text.removeprefix(_REFUSAL)
     exceptions = [text for text in texts if _EXCEPTION.match(text)]
     own = [text for text in exceptions if not _ECHO.search(text)]
     native = [text for text in texts if _NATIVE.search(text) and text not in exceptions]

@@ -52,10 +52,12 @@ class Comparison(Generic[S]):
         return result
 
     def _unanswered(self, failure: ProbeFailed, baseline: Evidence | None) -> Verdict:
-        if failure.unsupported and getattr(baseline, self.field, None) is None:
+        sampled = getattr(baseline, self.field, None) is not None
+        if failure.unsupported and not sampled:
             return skipped(self.check, f"the server does not take its requests: {failure}")
         verdict = (inconclusive if failure.busy else failed)(self.check, str(failure))
-        return verdict.excused(AS_BEFORE) if baseline and self.check in baseline.errors else verdict
+        alike = baseline and not sampled and baseline.outcome(self.check) == verdict.outcome
+        return verdict.excused(AS_BEFORE) if alike else verdict
 
 
 def comparisons(client: Client, config: ChecksConfig) -> list[Comparison[Any]]:

@@ -1,13 +1,13 @@
 """What was measured on one server, as it is stored on the host with a release."""
 
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from sparkctl.checks.embeddings import EmbeddingSample
 from sparkctl.checks.probes.output import OutputSample
 from sparkctl.checks.probes.performance import PerformanceSample
 from sparkctl.checks.probes.prefix_cache import CacheSample
 from sparkctl.checks.probes.texts import EDITION
-from sparkctl.checks.verdict import Record, Verdict
+from sparkctl.checks.verdict import Outcome, Record, Verdict
 
 FORMAT = 1
 """Raised only when a field changes its meaning. A new field has a default instead."""
@@ -23,8 +23,6 @@ class Evidence(Record):
     output: OutputSample | None = None
     embeddings: EmbeddingSample | None = None
     performance: PerformanceSample | None = None
-    errors: dict[str, str] = Field(default_factory=dict)
-    """By check, why its probe got no usable answer."""
     verdicts: tuple[Verdict, ...] = ()
 
     @classmethod
@@ -35,6 +33,9 @@ class Evidence(Record):
         except ValidationError:
             return None
         return evidence if evidence.format <= FORMAT else None
+
+    def outcome(self, check: str) -> Outcome | None:
+        return next((each.outcome for each in self.verdicts if each.check == check), None)
 
     def compares_with(self, other: "Evidence") -> bool:
         return (self.model, self.edition) == (other.model, other.edition)

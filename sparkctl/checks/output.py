@@ -13,8 +13,8 @@ from sparkctl.checks.probes.output import OutputSample, Recollection
 from sparkctl.checks.verdict import AS_BEFORE, NO_BASELINE, Row, Verdict, failed, passed
 
 CHECK = "output"
-# In nats a token. Small sound models score the passage near 2.5, and chance is above 10.
-_NONSENSE_LOSS = 6.0
+# In nats a token. A sound model of 135M scores the passage at 2.1, and a garbled one at 6.
+_NONSENSE_LOSS = 4.5
 _ABSOLUTE_GAP = 0.5
 _RELATIVE_GAP = 0.15
 _INHERITED_DROP = 0.5

@@ -13,7 +13,8 @@ CHECK = "performance"
 # Smaller differences, in seconds, are a scheduler's whims at any ratio.
 _LEAST_FIRST_TOKEN = 0.05
 _LEAST_PER_TOKEN = 0.002
-_UNDER_LOAD = "other traffic; not judged"
+_UNDER_TRAFFIC = "other clients may have been served"
+_BUSY_HOST = "the host was busy with other programs"
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ def judge(
     findings = [each for each in findings if (each.row.before, each.row.after) != (None, None)]
     worse = [_change(each.row) for each in findings if each.worse]
     judged = [each.row.name for each in findings if each.worse is not None]
-    caveat = "" if after.quiet and old.quiet else "; timings are only reported, as load may differ"
+    reported = [each.row.name for each in findings if each.row.note]
+    caveat = f"; load may have differed for {', '.join(reported)}" if reported else ""
     if worse:
         verdict = failed(CHECK, "; ".join(worse))
     elif judged:
@@ -64,16 +66,17 @@ def _capacity(
 def _timings(
     config: PerformanceConfig, after: PerformanceSample, before: PerformanceSample
 ) -> list[_Finding]:
-    quiet = after.quiet and before.quiet
-    note = "" if quiet else _UNDER_LOAD
-    # Other programs on the host can slow the server by as much as they outnumber its cores.
-    limit = config.max_slowdown * (1 + after.host_load)
-
-    def slower(now: Sequence[float], then: Sequence[float], least: float) -> bool | None:
-        if not (quiet and now and then):
-            return None
+    def finding(row: Row, now: Sequence[float], then: Sequence[float], least: float) -> _Finding:
+        if not (now and then):
+            return _Finding(row, None)
+        if not (after.quiet and before.quiet):
+            return _reported(row, _UNDER_TRAFFIC)
         usual, noise = median(then), median(then) - min(then)
-        return min(now) > max(usual * limit, usual + 4 * noise, usual + least)
+        limit = max(usual * config.max_slowdown, usual + 4 * noise, usual + least)
+        # Other programs can slow the server by as much as they outnumber the host's cores.
+        if limit < min(now) <= limit * (1 + after.host_load):
+            return _reported(row, _BUSY_HOST)
+        return _Finding(row, min(now) > limit)
 
     def milliseconds(seconds: Sequence[float]) -> float | None:
         return 1000 * median(seconds) if seconds else None
@@ -86,18 +89,16 @@ def _timings(
         before=milliseconds(before.first_token),
         after=milliseconds(after.first_token),
         unit="ms",
-        note=note,
     )
     decoding = Row(
         name="decode rate",
         before=rate(before.per_token),
         after=rate(after.per_token),
         unit="tokens/s",
-        note=note,
     )
     return [
-        _Finding(latency, slower(after.first_token, before.first_token, _LEAST_FIRST_TOKEN)),
-        _Finding(decoding, slower(after.per_token, before.per_token, _LEAST_PER_TOKEN)),
+        finding(latency, after.first_token, before.first_token, _LEAST_FIRST_TOKEN),
+        finding(decoding, after.per_token, before.per_token, _LEAST_PER_TOKEN),
     ]
 
 
@@ -106,18 +107,20 @@ def _acceptance(
 ) -> _Finding:
     now = after.accepted / after.drafted if after.drafted else None
     then = before.accepted / before.drafted if before.drafted else None
-    quiet = after.quiet and before.quiet
-    worse = None
-    if quiet and then and before.drafted:
-        # A drafter that has stopped drafting has nothing accepted.
-        now = now or 0
-        error = math.sqrt(then * max(1 - then, 0) * 2 / before.drafted)
-        worse = then - now > max(then * config.max_acceptance_loss, 4 * error)
     row = Row(
         name="draft acceptance",
         before=None if then is None else 100 * then,
         after=None if now is None else 100 * now,
         unit="%",
-        note="" if quiet else _UNDER_LOAD,
     )
-    return _Finding(row, worse)
+    if not (then and before.drafted):
+        return _Finding(row, None)
+    if not (after.quiet and before.quiet):
+        return _reported(row, _UNDER_TRAFFIC)
+    error = math.sqrt(then * max(1 - then, 0) * 2 / before.drafted)
+    # A drafter that has stopped drafting has nothing accepted.
+    return _Finding(row, then - (now or 0) > max(then * config.max_acceptance_loss, 4 * error))
+
+
+def _reported(row: Row, reason: str) -> _Finding:
+    return _Finding(row.model_copy(update={"note": f"not judged: {reason}"}), None)

@@ -44,5 +44,15 @@ class Metrics:
         return int(value) or None if value.isdecimal() else None
 
     @property
+    def capacity(self) -> int | None:
+        """Of the KV cache, in tokens."""
+        return self.cache_number("kv_cache_size_tokens") or self.capacity_in_blocks
+
+    @property
+    def capacity_in_blocks(self) -> int | None:
+        blocks, block = self.cache_number("num_gpu_blocks"), self.cache_number("block_size")
+        return blocks * block if blocks and block else None
+
+    @property
     def has_drafter(self) -> bool:
         return bool(self.series("vllm:spec_decode_num_drafts_total"))

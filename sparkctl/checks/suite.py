@@ -1,6 +1,7 @@
 """Runs the checks that follow `health`, before a release and after it."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,18 +34,18 @@ class Judgement:
 
 def measure_baseline(server: Server, config: ChecksConfig) -> Evidence | None:
     """None when the server is down or frozen, or no check would compare with it."""
-    if not any(map(config.runs, _COMPARED)):
+    if not any(map(config.runs, (*_COMPARED, "metrics"))):
         return None
     try:
         run = _Run(connect(server, config.health.request_timeout), config, None)
     except ProbeFailed:
         return None
-    for comparison in comparisons(run.client, config):
-        server.progress(f"measuring the baseline: {comparison.check}")
-        error = run.compare(comparison).error
-        if error and error.status == 0:
-            break
-    return run.evidence
+    verdicts: list[Verdict] = []
+    # If the server breaks down on the way, what was measured until then still counts.
+    with suppress(ProbeFailed):
+        for verdict in run.baseline_verdicts():
+            verdicts.append(verdict)
+    return run.evidence.model_copy(update={"verdicts": tuple(verdicts)})
 
 
 def judge(
@@ -96,6 +97,17 @@ class _Run:
         self.evidence = Evidence(model=client.model.root or client.model.id, task=client.task)
         self.baseline = baseline if baseline and baseline.compares_with(self.evidence) else None
 
+    def baseline_verdicts(self) -> Iterator[Verdict]:
+        first_metrics = self.client.metrics()
+        for comparison in comparisons(self.client, self.config):
+            self.client.server.progress(f"measuring the baseline: {comparison.check}")
+            result = self._compare(comparison)
+            if result.error and result.error.status == 0:
+                return
+            yield result.verdict
+        if self.config.runs("metrics"):
+            yield thresholds.run(self.client, self.config, first_metrics, None)
+
     def verdicts(self, expectations: Sequence[Expectation]) -> Iterator[Verdict]:
         client, config, server = self.client, self.config, self.client.server
         if self.baseline and self.baseline.task != client.task:
@@ -108,7 +120,7 @@ class _Run:
             self.require_life()
         yield from self._compared()
         if first_metrics:
-            yield thresholds.judge(config.metrics, first_metrics, client.metrics())
+            yield thresholds.run(client, config, first_metrics, self.baseline)
         if config.runs("commands"):
             yield commands.run(server, config.commands)
         # Last, so that whatever any of the requests provoked is in the log.
@@ -116,15 +128,13 @@ class _Run:
             server.progress("searching the log")
             yield logs.judge(expectations, logs.search(server, config.logs, expectations))
 
-    def compare(self, comparison: Comparison[Any]) -> Result:
-        result = comparison.run(self.client, self.baseline, self.config.attempts)
-        errors = {comparison.check: str(result.error)} if result.error else {}
-        found = {comparison.field: result.sample, "errors": self.evidence.errors | errors}
-        self.evidence = self.evidence.model_copy(update=found)
-        return result
-
     def require_life(self) -> None:
         connect(self.client.server, self.client.timeout)
+
+    def _compare(self, comparison: Comparison[Any]) -> Result:
+        result = comparison.run(self.client, self.baseline, self.config.attempts)
+        self.evidence = self.evidence.model_copy(update={comparison.field: result.sample})
+        return result
 
     def _compared(self) -> Iterator[Verdict]:
         suited = {each.check: each for each in comparisons(self.client, self.config)}
@@ -132,18 +142,16 @@ class _Run:
             self.client.server.progress(f"checking {check}")
             result = Result(skipped(check, "it does not apply to this kind of model"))
             if check in suited:
-                result = self.compare(suited[check])
-            if result.error:
-                yield result.verdict
-                self.require_life()
-            elif check == output.CHECK:
+                result = self._compare(suited[check])
+            if check == output.CHECK and not result.verdict.blocking:
                 yield self._with_own_prompts(result.verdict)
             else:
                 yield result.verdict
+            if result.error:
+                self.require_life()
 
     def _with_own_prompts(self, verdict: Verdict) -> Verdict:
         problems = wrong_answers(self.client, self.config.output.prompts)
         if not problems:
             return verdict
-        summary = "; ".join([verdict.summary, *problems] if verdict.blocking else problems)
-        return verdict.model_copy(update={"outcome": "fail", "blocking": True, "summary": summary})
+        return failed(output.CHECK, "; ".join(problems)).showing({**verdict.numbers}, *verdict.rows)

@@ -73,7 +73,10 @@ class OutputSample(Record):
     @property
     def known_answers(self) -> int:
         answers = [(texts.KNOWN_ANSWERS.get(c.prompt), c.text) for c in self.continuations]
-        answers.append((texts.QUESTION_TOPIC, self.chat.text if self.chat else ""))
+        words = self.chat.text.split() if self.chat else []
+        # A broken model can hit the topic by echoing a word of the question over and over.
+        if 2 * len(set(words)) > len(words):
+            answers.append((texts.QUESTION_TOPIC, " ".join(words)))
         return sum(bool(pattern and re.search(pattern, text)) for pattern, text in answers)
 
 

@@ -5,6 +5,7 @@ import random
 import re
 import secrets
 from dataclasses import dataclass
+from statistics import median_high
 
 from sparkctl.checks.client import ROUTES, Client, ProbeFailed, parsed
 from sparkctl.checks.probes import texts
@@ -33,7 +34,7 @@ class PerformanceSample(Record):
     quiet: bool = False
     """The counters show that no other client was served meanwhile."""
     host_load: float = 0
-    """The most other runnable tasks for each core."""
+    """Other runnable tasks for each core."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,9 @@ def measure(client: Client, samples: int, workload: Workload | None) -> Performa
     read = last.growth(first, "vllm:prompt_tokens_total")
     written = last.growth(first, "vllm:generation_tokens_total") or 0
     drafted = last.growth(first, "vllm:spec_decode_num_draft_tokens_total")
-    blocks, block = last.cache_number("num_gpu_blocks"), last.cache_number("block_size")
     return PerformanceSample(
         capacity_tokens=last.cache_number("kv_cache_size_tokens"),
-        capacity_in_blocks=blocks * block if blocks and block else None,
+        capacity_in_blocks=last.capacity_in_blocks,
         workload=workload,
         first_token=tuple(round(each.first_token, 6) for each in timings),
         per_token=tuple(round(t.per_token, 6) for t in timings if t.per_token is not None),
@@ -70,7 +70,7 @@ def measure(client: Client, samples: int, workload: Workload | None) -> Performa
         accepted=round(last.growth(first, "vllm:spec_decode_num_accepted_tokens_total") or 0),
         # An embedding may count as one written token.
         quiet=read is not None and read + written <= sum(t.tokens for t in timings) + samples,
-        host_load=max(loads),
+        host_load=median_high(loads),
     )
 
 

@@ -7,7 +7,7 @@ from sparkctl.checks.probes.texts import OPENINGS
 from sparkctl.checks.verdict import Record
 
 _TOP_K = 3
-_TOP_P = 0.3
+_TOP_P = 0.2
 _HEAT = 2.0
 # Logprobs this close may be ties that a kernel breaks either way.
 _TIE = 0.1
@@ -23,7 +23,7 @@ class Draws(Record):
 
 def draw(client: Client) -> Draws:
     by_rank = _draws(client, max_tokens=8, temperature=_HEAT, top_k=_TOP_K, top_p=1)
-    by_mass = _draws(client, max_tokens=4, temperature=1, top_k=0, top_p=_TOP_P)
+    by_mass = _draws(client, max_tokens=8, temperature=1, top_k=0, top_p=_TOP_P)
     outside = sum(len(_better(chosen, top)) >= _TOP_K for chosen, top in by_rank)
     outside += sum(
         sum(map(math.exp, _better(chosen, top))) > _TOP_P + 0.05

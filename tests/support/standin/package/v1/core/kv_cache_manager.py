@@ -21,7 +21,15 @@ class KVCacheManager:
         steps = sum(
             self.sightings[h] >= needed for h in hashes[: max_cache_hit_length // self.step]
         )
-        self.sightings.update(hashes)
+        self.remember(hashes)
         if self.use_eagle:
             steps = max(steps - 1, 0)
         return {"none": 0, "half": steps // 2}.get(envs.CACHE, steps) * self.step
+
+    def remember(self, hashes):
+        """A full cache evicts the least recently used, and a prompt's end before its start."""
+        for each in reversed(hashes):
+            self.sightings[each] = self.sightings.pop(each, 0) + 1
+        excess = len(self.sightings) - envs.KV_BLOCKS // envs.BLOCKS_PER_STEP
+        for each in list(self.sightings)[: max(excess, 0)]:
+            del self.sightings[each]

@@ -1,0 +1,49 @@
+"""A stand-in to run checks on, and short ways to say which and what came of it."""
+
+import shutil
+
+from sparkctl.checks import ChecksConfig, judge
+from tests.checks.local_server import LocalServer
+from tests.support import standin
+
+COMPARED = ("prefix_cache", "output", "performance")
+
+
+def only(check, settings=True, **more):
+    """A playbook's `checks:` with one of those that take many requests."""
+    written = {**dict.fromkeys(("logs", *COMPARED), False), check: settings, **more}
+    return ChecksConfig.model_validate(written)
+
+
+class StandinServer(LocalServer):
+    def __init__(self, folder):
+        self.port = standin.free_port()
+        self.install = standin.install(folder / "venv")
+        super().__init__(folder, f"http://127.0.0.1:{self.port}")
+
+    def command(self, *flags):
+        return self.install.command(self.port, *flags)
+
+    def serve(self, *flags, **env):
+        """(Re)start it. `CACHE="half"` sets STANDIN_CACHE."""
+        self.start(self.command(*flags), {f"STANDIN_{k}": str(v) for k, v in env.items()})
+        return self
+
+    def patch(self, patchset):
+        for edit in patchset["edits"]:
+            file = self.install.site_packages / edit["file"]
+            text = file.read_text()
+            assert text.count(edit["find"]) == 1
+            file.write_text(text.replace(edit["find"], edit["replace"]))
+            shutil.rmtree(file.with_name("__pycache__"), ignore_errors=True)
+        return self
+
+
+def verdict_of(server, config, baseline=None, expectations=(), **options):
+    [verdict] = judge(server, config, expectations, baseline, **options).verdicts
+    return verdict
+
+
+def standing(verdict):
+    """Its outcome, with "warning" for a failure that is let through."""
+    return f"{verdict.outcome}, warning" if verdict.warning else verdict.outcome

@@ -1,0 +1,40 @@
+"""Other clients, at their worst: they get a turn before and after each of a check's requests."""
+
+import secrets
+
+
+class WithTraffic:
+    def __init__(self, server, prompts):
+        self._server = server
+        self._prompts = prompts
+
+    def __getattr__(self, name):
+        return getattr(self._server, name)
+
+    def http(self, path, body=None, *, timeout):
+        if path != "/v1/completions":
+            return self._server.http(path, body, timeout=timeout)
+        self._intrude()
+        reply = self._server.http(path, body, timeout=timeout)
+        self._intrude()
+        return reply
+
+    def _intrude(self):
+        request = {"prompt": self._prompts(), "max_tokens": 2}
+        assert self._server.http("/v1/completions", request, timeout=60).status == 200
+
+
+def hitting():
+    return "the same system prompt " * 40
+
+
+def missing():
+    return secrets.token_hex(100)
+
+
+def mixed():
+    return [hitting(), missing()]
+
+
+def flooding():
+    return secrets.token_hex(1100)
