@@ -1,11 +1,17 @@
 """The pristine install that a source is imported against."""
 
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sparkctl.importer.capture import as_text
 from sparkctl.patching import DirectoryTree, Tree, wheel_tree
+from sparkctl.rollout.local import pristine_tree
+from sparkctl.rollout.project import Selection
+from sparkctl.rollout.sources import copy_pristine, settled_host
+from sparkctl.rollout.tree import PristineTree
 
 
 @dataclass(frozen=True)
@@ -24,8 +30,18 @@ class Base:
 
 
 def folder_base(root: Path) -> Base:
-    tree = DirectoryTree(root)
-    return Base(str(root), tree.root, tree)
+    tree = pristine_tree(root)
+    covered = tree.read(list(tree.covered)) if isinstance(tree, PristineTree) else {}
+    return Base(str(root), root.resolve(), tree, covered)
+
+
+@contextmanager
+def host_base(selection: Selection, *, with_sources: bool) -> Iterator[Base]:
+    """Scripts get a copy of vLLM's sources. The analysis asks the host, which has all the rest."""
+    with settled_host(selection) as link, tempfile.TemporaryDirectory(prefix="sparkctl-") as copy:
+        if with_sources:
+            copy_pristine(link, Path(copy))
+        yield Base(link.name, Path(copy).resolve(), PristineTree(link))
 
 
 def wheel_base(version: str) -> Base:

@@ -42,6 +42,8 @@ class Capture:
         self.changes += [change for change in changes if change.path not in dropped]
         if backups:
             self.notes.append(f"left out backup files: {listed(backups)}")
+        if rejects := [path for path in backups if path.endswith(".rej")]:
+            self.warnings.append(f"a patch was applied only in part: see {listed(rejects)}")
         if metadata:
             self.warnings.append(f"not captured: package metadata ({listed(metadata)})")
         if sources := [change.path for change in self.changes if needs_compiler(change.path)]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -14,18 +15,12 @@ from sparkctl.patching import Composition, unified_diff
 from sparkctl.patching.changes import sha256
 
 _IN_IMAGE = "/opt/sparkctl-mod"
+_COPY = re.compile(
+    rf'^{EXPORT_MARK}.*\nCOPY (?:\[(?P<quoted>"(?:[^"\\\n]|\\")+"), |(?P<plain>\S+) )', re.MULTILINE
+)
 
 
-def require_exportable(release: Composition, target: str) -> None:
-    if release.refused:
-        details = [outcome.detail for outcome in release.outcomes if outcome.state == "conflict"]
-        raise Refused("\n".join([f"the release does not fit {target}", *details]))
-    if not release.files:
-        details = [f"{each.name}: {each.state}: {each.detail}" for each in release.outcomes]
-        raise Refused("\n".join([f"the release changes nothing in {target}", *details]))
-
-
-def write_mod(release: Composition, folder: Path, python: str = "python3") -> None:
+def write_mod(release: Composition, folder: Path, python: str) -> None:
     """Replaces an earlier export, and no other folder."""
     files = {
         path: (None if old is None else sha256(old), release.files[path])
@@ -44,14 +39,40 @@ def write_mod(release: Composition, folder: Path, python: str = "python3") -> No
 def dockerfile_lines(release: Composition, mod_folder: Path) -> str:
     """For a build whose context is the working folder."""
     source = os.path.relpath(mod_folder)
-    if source.split("/")[0] == ".." or set(source) & set("$*?[\\"):
+    if source.split("/")[0] == ".." or set(source) & set("$*?[\\\n\t"):
         raise BadInput(
             f"a Dockerfile can't copy {mod_folder}",
             "Give --output a plain name within this folder, the build's context.",
         )
     paths = [source, _IN_IMAGE]
-    copy = " ".join(paths) if shlex.quote(source) == source else json.dumps(paths)
+    copy = (
+        " ".join(paths) if shlex.quote(source) == source else json.dumps(paths, ensure_ascii=False)
+    )
     return f"{_heading(release)}\nCOPY {copy}\nRUN sh {_IN_IMAGE}/run.sh\n"
+
+
+def mod_of_dockerfile(source: Path) -> Path | None:
+    """The folder that the lines copy, if `source` holds what `dockerfile_lines` gave."""
+    found = _COPY.search(source.read_text(errors="replace")) if source.is_file() else None
+    if found is None:
+        return None
+    name = json.loads(found["quoted"]) if found["quoted"] else found["plain"]
+    for context in (source.parent, Path.cwd()):
+        if _is_export(context / name):
+            return (context / name).resolve()
+    raise BadInput(f"{source} copies the mod folder {name}, which is not beside it")
+
+
+def write_diff(release: Composition, file: Path) -> None:
+    """Replaces an earlier export, and no other file."""
+    diff = as_diff(release)
+    try:
+        if file.is_file() and file.stat().st_size and not _is_marked(file):
+            raise BadInput(f"{file} exists, and is no export", "Name a new file with --output.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(diff)
+    except OSError as error:
+        raise BadInput(f"{file} can't be written: {error.strerror}") from None
 
 
 def as_diff(release: Composition) -> bytes:
@@ -69,5 +90,8 @@ def _heading(release: Composition) -> str:
 
 
 def _is_export(folder: Path) -> bool:
-    readme = folder / "README.md"
-    return readme.is_file() and readme.read_bytes().startswith(EXPORT_MARK.encode())
+    return _is_marked(folder / "README.md")
+
+
+def _is_marked(file: Path) -> bool:
+    return file.is_file() and file.read_bytes().startswith(EXPORT_MARK.encode())

@@ -33,11 +33,20 @@ def regions(old: Sequence[str], new: Sequence[str]) -> list[Region]:
     tail = next((n for n in range(shortest - head) if old[~n] != new[~n]), shortest - head)
     middle = new[head : len(new) - tail]
     matcher = SequenceMatcher(None, old[head : len(old) - tail], middle)
-    return [
+    found = [
         Region(head + start, head + end, tuple(middle[new_start:new_end]))
         for kind, start, end, new_start, new_end in matcher.get_opcodes()
         if kind != "equal"
     ]
+    limits = [*(following.start - 1 for following in found[1:]), len(old)]
+    return [_slid_down(old, *pair) for pair in zip(found, limits, strict=False)]
+
+
+def _slid_down(old: Sequence[str], change: Region, limit: int) -> Region:
+    """As in git: a new function starts at its `def`, and not at a bracket of the one before."""
+    while change.start == change.end < limit and change.lines[0] == old[change.start]:
+        change = Region(change.start + 1, change.end + 1, (*change.lines[1:], change.lines[0]))
+    return change
 
 
 def minimal_diff(path: str, old_text: str, new_text: str) -> str:

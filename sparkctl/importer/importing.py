@@ -14,6 +14,7 @@ from sparkctl.importer.diffs.applying import apply_diff
 from sparkctl.importer.diffs.reading import is_diff
 from sparkctl.importer.draft import draft, prove, to_yaml
 from sparkctl.importer.edited import compare
+from sparkctl.importer.exporting import mod_of_dockerfile
 from sparkctl.importer.folders import replacing
 from sparkctl.importer.scripts.companions import add_companions
 from sparkctl.importer.scripts.record import record
@@ -100,6 +101,8 @@ def _capture(source: Path, request: Request, base: Base) -> Capture:
         with tempfile.TemporaryDirectory(prefix="sparkctl-mod-") as temporary:
             mod = _unzip(source, Path(temporary).resolve() / source.stem)
             return _capture(mod, request, base)
+    if exported := mod_of_dockerfile(source):
+        return _capture(exported, request, base)
     if script := _as_script(source):
         capture = record(script, base, request.run)
         add_companions(capture, script, base)

@@ -1,11 +1,14 @@
 """Copies one host's vLLM sources, as they were before sparkctl changed them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from sparkctl.agent.host import Host
 from sparkctl.errors import BadInput, Refused
 from sparkctl.rollout.fleet import fleet_of
 from sparkctl.rollout.footprint import Footprint
+from sparkctl.rollout.link import Link
 from sparkctl.rollout.project import Selection, served_units
 from sparkctl.rollout.recovery import unsettled
 from sparkctl.rollout.run import Run
@@ -14,8 +17,9 @@ from sparkctl.rollout.tree import PristineTree
 _FILES_A_REQUEST = 500
 
 
-def copy_pristine(selection: Selection, destination: Path) -> tuple[int, int]:
-    """Returns the version of the host's Python."""
+@contextmanager
+def settled_host(selection: Selection) -> Iterator[Link]:
+    """The one host that is selected, connected for reading."""
     with fleet_of(served_units(selection, whole=False), Run("import", selection)) as fleet:
         if len(fleet.links) > 1:
             raise BadInput(f"--hosts must match one host, and matches {len(fleet.links)}")
@@ -23,13 +27,16 @@ def copy_pristine(selection: Selection, destination: Path) -> tuple[int, int]:
         link.open()
         if pending := unsettled(link):
             raise Refused(f"{link.name}: {pending}")
-        tree = PristineTree(link)
-        paths = sorted({*link.call(Host.list_sources, "vllm"), *Footprint(link.survey).pristine()})
-        for first in range(0, len(paths), _FILES_A_REQUEST):
-            for path, content in tree.read(paths[first : first + _FILES_A_REQUEST]).items():
-                if content is not None:
-                    _write(destination, path, content)
-        return tree.python_version
+        yield link
+
+
+def copy_pristine(link: Link, destination: Path) -> None:
+    tree = PristineTree(link)
+    paths = sorted({*link.call(Host.list_sources, "vllm"), *Footprint(link.survey).pristine()})
+    for first in range(0, len(paths), _FILES_A_REQUEST):
+        for path, content in tree.read(paths[first : first + _FILES_A_REQUEST]).items():
+            if content is not None:
+                _write(destination, path, content)
 
 
 def _write(root: Path, path: str, content: bytes) -> None:

@@ -12,6 +12,7 @@ from sparkctl.errors import BadInput
 
 if TYPE_CHECKING:
     from sparkctl.importer.base import Base
+    from sparkctl.rollout.project import Selection
 
 Root = Annotated[
     Path | None,
@@ -27,13 +28,19 @@ Host = Annotated[
 
 @contextmanager
 def chosen_base(
-    root: Path | None, version: str | None, host: str | None, inventory: list[str] | None
+    root: Path | None, version: str | None, selection: "Selection", *, with_sources: bool
 ) -> Iterator["Base"]:
-    from sparkctl.importer.base import folder_base
+    from sparkctl.importer.base import folder_base, host_base
 
-    if sum(choice is not None for choice in (root, version, host)) != 1:
+    if sum(choice is not None for choice in (root, version, selection.hosts)) != 1:
         raise BadInput("give one of --root SITE_PACKAGES, --vllm VERSION and --hosts HOST")
-    yield folder_base(root) if root is not None else official_base(version or "")
+    if root is not None:
+        yield folder_base(root)
+    elif version is not None:
+        yield official_base(version)
+    else:
+        with host_base(selection, with_sources=with_sources) as base:
+            yield base
 
 
 def official_base(version: str) -> "Base":

@@ -73,6 +73,7 @@ def import_(
     """Turn a script, a mod, a diff or an edited tree into a patch set."""
     from sparkctl.importer.importing import Request, import_patchset
     from sparkctl.importer.scripts.runner import RunOptions
+    from sparkctl.rollout.project import Selection
 
     run = RunOptions(
         arguments=arguments or (),
@@ -92,7 +93,8 @@ def import_(
         force=force,
     )
     request.check()
-    with against.chosen_base(root, vllm, host, inventory) as base:
+    selection = Selection(hosts=host, inventory=inventory or ())
+    with against.chosen_base(root, vllm, selection, with_sources=True) as base:
         imported = import_patchset(request, base)
     if as_json:
         print_json(_document(imported))

@@ -105,11 +105,11 @@ def _wanted_files(diff: Diff, base: Base, folder: str | None) -> list[FileDiff]:
 
     candidates = diff.files if folder else sift(diff.files, Placement())
     placed = sift(candidates, find_placement(candidates, base, folder))
-    return placed if diff.has_renames else [_under_one_name(file, base) for file in placed]
+    return [_under_one_name(file, base) for file in placed]
 
 
 def _under_one_name(file: FileDiff, base: Base) -> FileDiff:
-    if file.old is None or file.new is None:
+    if file.verb or file.old is None or file.new is None:
         return file
     name = file.old if os.path.isfile(base.folder / file.old) else file.new
     return replace(file, old=name, new=name)

@@ -27,26 +27,21 @@ class Diff:
     left_out: list[str] = field(default_factory=list)
     description: str = ""
     is_export: bool = False
-    has_renames: bool = False
-    """Only git says so; elsewhere two names for a file are just two copies of it."""
 
 
 def is_diff(path: Path) -> bool:
     if path.suffix in (".diff", ".patch"):
         return True
-    content = path.read_bytes()
+    content = _content(path)
     is_script = path.suffix in (".py", ".sh") or content.startswith(b"#!")
     return not is_script and bool(_HEADERS.search(content))
 
 
 def read_diff(path: Path) -> Diff:
-    content = path.read_bytes()
-    if _SAVED_ON_WINDOWS.search(content):
-        content = read_text(path).encode()
+    content = _content(path)
     diff = Diff(
         description=_description(content),
         is_export=content.startswith(EXPORT_MARK.encode()),
-        has_renames=bool(re.search(rb"^(rename|copy) from ", content, re.MULTILINE)),
     )
     # Sifted before parsing, since a picture under docs/ is no reason to refuse.
     sections = [_sifted(section, diff) for section in _GIT_FILE.split(content)]
@@ -56,6 +51,11 @@ def read_diff(path: Path) -> Diff:
     except BadDiff as error:
         raise BadInput(f"{path}: {error}") from None
     return diff
+
+
+def _content(path: Path) -> bytes:
+    content = path.read_bytes()
+    return read_text(path).encode() if _SAVED_ON_WINDOWS.search(content) else content
 
 
 def _sifted(section: bytes, diff: Diff) -> bytes:

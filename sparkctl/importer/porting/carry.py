@@ -78,7 +78,7 @@ class Carrier:
         return old.path
 
     def _merge_in_place(self, old: OldFile, changes: list[Region], path: str) -> list[Region]:
-        """Returns the changes whose code is intact, but in another part of the file."""
+        """Returns the changes whose code is now in another part of the file."""
         lines = self._lines(path)
         if self.upgrade.new.read(path) is None:
             for change in changes:
@@ -135,7 +135,9 @@ def _fits_elsewhere(old: OldFile, change: Region, lines: Sequence[str]) -> bool:
     if place is None:
         return False
     here, there = place
-    return list(old.lines[here]) == list(lines[there]) and here.start < change.start < here.stop - 1
+    merged = merge(old.lines[here], [_shifted(change, here)], lines[there])
+    is_surrounded = here.start < change.start and change.end < here.stop
+    return is_surrounded and not any(isinstance(part, Clash) for part in merged)
 
 
 def _shifted(change: Region, window: slice) -> Region:

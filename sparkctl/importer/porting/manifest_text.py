@@ -27,7 +27,8 @@ def with_variant(text: str, variant: Mapping[str, object], comment: str) -> str:
 
 def _edited(text: str, variant: Mapping[str, object], comment: str) -> str:
     lines = split_lines(text)
-    keys = yaml.compose(text, yaml.SafeLoader).value
+    document = yaml.compose(text, yaml.SafeLoader)
+    keys = document.value if document else []
     starts = [key.start_mark.line for key, _ in keys]
     blocks = {
         key.value: _block(lines, start, end)

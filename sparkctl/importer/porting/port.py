@@ -26,7 +26,7 @@ from sparkctl.patching import (
     load_patchset,
     patchset_folders,
 )
-from sparkctl.patching.manifest import MANIFEST
+from sparkctl.patching.manifest import MANIFEST, manifest_in
 
 _DELETED = ".deleted"
 
@@ -68,6 +68,8 @@ class Port:
             )
         changes = [Change(path, before.pristine[path], new) for path, new in before.files.items()]
         carried = Carrier(patchset.name, self.upgrade).carry(changes)
+        if "left out optional" in before.outcomes[0].detail:
+            carried.notes.append(f"only what applies to {old.label} is carried over")
         if carried.conflicts:
             conflicts = list(dict.fromkeys(carried.conflicts))
             return self._leave_to_settle(carried.files, carried.notes, conflicts)
@@ -102,8 +104,10 @@ class Port:
         with replacing(self._destination) as folder:
             shutil.copytree(self.source, folder, symlinks=True, dirs_exist_ok=True)
             variant.write(folder)
-            text = with_variant(read_text(folder / MANIFEST), variant.entries, comment)
-            (folder / MANIFEST).write_bytes(text.encode())
+            manifest = manifest_in(folder)
+            text = with_variant(read_text(manifest), variant.entries, comment)
+            manifest.unlink()  # It may be a link to a file that others share.
+            manifest.write_bytes(text.encode())
             patchset = load_patchset(folder)
             prove(_unrestricted(patchset), changes, new)
         if self._destination != self.source:

@@ -14,6 +14,7 @@ _ISOLATION = (
     *("--die-with-parent", "--new-session"),
 )
 _KERNEL = ("--dev", "/dev", "--proc", "/proc", "--remount-ro", "/proc")
+_TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
 _OWN_RISK = "To run the script unconfined, with all your rights, pass --no-sandbox."
 
 
@@ -38,7 +39,7 @@ def find_bubblewrap() -> str:
 
 def private_folders() -> list[Path]:
     """Shown empty: they hold the user's keys, and the sockets of agents and daemons."""
-    folders = {Path(name).resolve() for name in ("/tmp", "/var/tmp", "/run", Path.home())}
+    folders = _resolved([*_TEMPORARY, Path("/run"), Path.home()])
     return sorted(folder for folder in folders if folder.is_dir() and folder != Path("/"))
 
 
@@ -67,7 +68,10 @@ class View:
                 str(real),
                 str(place),
             ]
-        return [*arguments, "--remount-ro", "/", "--chdir", str(cwd)]
+        for folder in (Path("/"), *self._private):
+            if folder not in _resolved(_TEMPORARY):
+                arguments += ["--remount-ro", str(folder)]
+        return [*arguments, "--chdir", str(cwd)]
 
     @cached_property
     def _private(self) -> list[Path]:
@@ -103,6 +107,10 @@ class View:
             if not _within(path, self._mounts)
             and (_within(path, self.visible) or not _within(path, self._private))
         )
+
+
+def _resolved(paths: Sequence[Path]) -> set[Path]:
+    return {path.resolve() for path in paths}
 
 
 def _within(path: Path, folders: Sequence[Path]) -> bool:

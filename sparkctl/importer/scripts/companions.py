@@ -25,7 +25,7 @@ def add_companions(capture: Capture, script: Script, base: Base) -> None:
                 capture.notes.append(
                     f"added {name} from beside the script, since {importer.path} now imports it"
                 )
-            elif name in absent_modules(script) and not base.tree.find_modules([name])[name]:
+            elif name in absent_modules(script):
                 raise Refused(
                     f"{importer.path} would import {name}, but {name}.py is neither "
                     f"in {base.label} nor beside {script.name}",
@@ -35,7 +35,7 @@ def add_companions(capture: Capture, script: Script, base: Base) -> None:
 
 def _is_provided(name: str, capture: Capture, base: Base) -> bool:
     tops = {change.path.partition("/")[0] for change in capture.changes}
-    return any(top in tops or (base.folder / top).exists() for top in (name, f"{name}.py"))
+    return bool(tops & {name, f"{name}.py"} or base.tree.find_modules([name])[name])
 
 
 def _beside(script: Script, name: str) -> list[Change]:

@@ -1,88 +1,84 @@
 """Records what a script does to a scratch copy of an install."""
 
 import tempfile
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import product
-from pathlib import Path
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
 
 from sparkctl.importer.base import Base
 from sparkctl.importer.capture import Capture, listed
 from sparkctl.importer.scripts.bubblewrap import find_bubblewrap
-from sparkctl.importer.scripts.runner import Layout, Runner, RunOptions
+from sparkctl.importer.scripts.interpreter import interpreter_for
+from sparkctl.importer.scripts.layouts import Layout, Place, layouts, may_visit_twice
+from sparkctl.importer.scripts.runner import Runner, RunOptions
 from sparkctl.importer.scripts.scratch import Scratch
 from sparkctl.importer.scripts.script import Script
 from sparkctl.importer.scripts.stage import Stage
 from sparkctl.importer.scripts.verdict import Outcome
 from sparkctl.text import redact
 
-_USUAL_LOCATIONS = (
-    Path("/usr/local/lib/python3.12/dist-packages"),
-    Path("/usr/local/lib/python3.12/site-packages"),
-    Path("/opt/venv/lib/python3.12/site-packages"),
-)
+_IN_SITE_PACKAGES = {Place.SITE_PACKAGES: PurePosixPath(), Place.PACKAGE: PurePosixPath("vllm")}
 
 
 def record(script: Script, base: Base, options: RunOptions) -> Capture:
     bubblewrap = find_bubblewrap() if options.sandbox else None
     with tempfile.TemporaryDirectory(prefix="sparkctl-import-") as temporary:
-        stage = Stage(Path(temporary).resolve())
+        stage = Stage(Path(temporary).resolve(), interpreter_for(base.folder))
         stage.build()
         view = stage.original if bubblewrap else None
         scratch = Scratch(stage.site_packages, base.folder, base.pristine, view)
         runner = Runner(script, options, stage, base.folder, bubblewrap)
-        outcome = _best_outcome(runner, scratch)
+        outcome = _Search(runner, scratch).best_outcome()
     if fault := outcome.fault:
         raise outcome.refusal(fault, base.label)
     capture = Capture(description=script.description, output=redact(outcome.run.output))
     capture.warnings += [*outcome.uncaptured(), *outcome.doubts()]
     capture.keep(outcome.changes)
+    if not capture.changes:
+        raise outcome.refusal("changed nothing but backup files and metadata", base.label)
     mark = stage.path.name.encode()
     if leaks := [change.path for change in capture.changes if mark in (change.new or b"")]:
         capture.warnings.append(f"the scratch copy's own path was written into {listed(leaks)}")
     return capture
 
 
-def _best_outcome(runner: Runner, scratch: Scratch) -> Outcome:
-    """The first run that leaves no doubt, or else the one that came furthest."""
+@dataclass(frozen=True)
+class _Search:
+    runner: Runner
+    scratch: Scratch
 
-    def attempt(layout: Layout) -> Outcome:
-        run = runner.run(layout)
-        outcome = Outcome(runner.script, run, scratch.changes())
-        scratch.reset()
-        return outcome
+    def best_outcome(self) -> Outcome:
+        """The first run that leaves no doubt, or else the first of those that came furthest."""
+        runner = self.runner
+        outcomes: list[Outcome] = []
+        for layout in layouts(runner.script, runner.original, runner.options.locations):
+            outcome = self._without_working_files(layout)
+            if outcome.run.exit_code is None:
+                return outcome
+            if runner.bubblewrap and may_visit_twice(runner.script):
+                once = self._without_working_files(replace(layout, locations=layout.locations[:1]))
+                outcomes += [] if once.fault else [once]
+            outcomes.append(outcome)
+            best = max(outcomes, key=lambda each: each.merit)
+            if not best.fault and not best.doubts():
+                break
+        return best
 
-    outcomes: list[Outcome] = []
-    for layout in _layouts(runner):
-        outcome = attempt(layout)
-        if outcome.run.exit_code is None:
+    def _without_working_files(self, layout: Layout) -> Outcome:
+        """A log in the working folder is in site-packages only because the guess put it there."""
+        outcome = self._attempt(layout)
+        folder = _IN_SITE_PACKAGES.get(layout.cwd)
+        added = (change for change in outcome.changes if change.old is None)
+        suspects = [change for change in added if PurePosixPath(change.path).parent == folder]
+        others = [change for change in outcome.changes if change not in suspects]
+        is_all_it_does = not others and any(c.path.endswith((".py", ".pth")) for c in suspects)
+        if outcome.fault or not suspects or is_all_it_does:
             return outcome
-        if runner.bubblewrap and _may_visit_twice(runner.script):
-            outcomes.append(attempt(replace(layout, locations=layout.locations[:1])))
-        outcomes.append(outcome)
-        best = max(outcomes, key=lambda each: each.merit)
-        if not best.fault and not best.doubts():
-            break
-    return best
+        elsewhere = self._attempt(replace(layout, cwd=Place.EMPTY_FOLDER))
+        does_the_same = all(change in elsewhere.changes for change in others)
+        return elsewhere if elsewhere.run.exit_code == 0 and does_the_same else outcome
 
-
-def _may_visit_twice(script: Script) -> bool:
-    """One that patches every site-packages it finds would patch the scratch copy repeatedly."""
-    searches = ("*-packages", "python*", "python3*", "python3.*", "find /")
-    both_kinds = script.count("site-packages") and script.count("dist-packages")
-    return bool(len(script.locations) > 1 or both_kinds or any(map(script.count, searches)))
-
-
-def _layouts(runner: Runner) -> Iterator[Layout]:
-    """Scripts disagree on their working folder and on what VLLM_ROOT means: likeliest first."""
-    script = runner.script
-    system_python = sorted(Path("/usr/local/lib").glob("python3.*/dist-packages"))
-    named = (*runner.options.locations, *script.locations)
-    locations = tuple(dict.fromkeys((*named, *_USUAL_LOCATIONS, *system_python, runner.original)))
-    at_home = script.is_mod or (script.interpreter != ["python3"] and len(script.parts) > 1)
-    folders = [None, ""] if at_home else ["", None]
-    if (runner.original / "vllm").is_dir() and not named:
-        folders.append("vllm")
-    roots = ["vllm", ""] if script.count("VLLM_ROOT") else ["vllm"]
-    for cwd, vllm_root in product(folders, roots):
-        yield Layout(locations, cwd, vllm_root)
+    def _attempt(self, layout: Layout) -> Outcome:
+        run = self.runner.run(layout)
+        outcome = Outcome(self.runner.script, run, self.scratch.changes())
+        self.scratch.reset()
+        return outcome

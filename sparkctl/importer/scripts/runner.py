@@ -5,14 +5,14 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sparkctl.importer.folders import files
+from sparkctl.importer.folders import walk
 from sparkctl.importer.scripts.bubblewrap import View, private_folders
+from sparkctl.importer.scripts.layouts import Layout, Place
 from sparkctl.importer.scripts.script import LOCATION, Script
 from sparkctl.importer.scripts.stage import Stage
 
@@ -29,17 +29,6 @@ class RunOptions:
     timeout: float = 300
     sandbox: bool = True
     skip_installs: bool = False
-
-
-@dataclass(frozen=True)
-class Layout:
-    """One guess at the surroundings that a script was written for."""
-
-    locations: tuple[Path, ...]
-    cwd: str | None
-    """Relative to site-packages, or None for the script's own folder."""
-    vllm_root: str
-    """What VLLM_ROOT names, relative to site-packages."""
 
 
 @dataclass(frozen=True)
@@ -63,19 +52,23 @@ class Runner:
         self.stage.clear()
         root = layout.locations[0] if self.bubblewrap else self.stage.site_packages
         folder = self.script.folder if self.bubblewrap else self._redirected_copy()
-        cwd = folder if layout.cwd is None else root / layout.cwd
+        places = {
+            Place.SITE_PACKAGES: root,
+            Place.PACKAGE: root / "vllm",
+            Place.SCRIPT_FOLDER: folder,
+            Place.EMPTY_FOLDER: self.stage.empty_folder,
+        }
+        cwd, env = places[layout.cwd], self._environment(root, places[layout.vllm_root])
         command = [*self.script.interpreter, str(folder / self.script.path.name)]
         command += [word.replace("{root}", str(root)) for word in self.options.arguments]
         if self.bubblewrap:
             sandbox = [self.bubblewrap, *self._view(layout).arguments(cwd)]
             command, cwd = [*sandbox, *self.stage.helper("watch"), *command], Path("/")
-        exit_code, output = _execute(
-            command, cwd, self._environment(root, layout), self.options.timeout
-        )
+        exit_code, output = _execute(command, cwd, env, self.options.timeout)
         return Run(exit_code, output, self._uncaptured())
 
-    def _environment(self, root: Path, layout: Layout) -> dict[str, str]:
-        env = self.stage.environment(root) | {"VLLM_ROOT": str(root / layout.vllm_root)}
+    def _environment(self, root: Path, vllm_root: Path) -> dict[str, str]:
+        env = self.stage.environment(root) | {"VLLM_ROOT": str(vllm_root)}
         if self.options.skip_installs:
             env["SPARKCTL_SKIP_INSTALLS"] = "1"
         given = self.options.env.items()
@@ -89,8 +82,10 @@ class Runner:
             shutil.copytree(self.script.folder, stage.script_copy, symlinks=True)
             writable[self.script.folder] = stage.script_copy
         named = [Path(word) for word in self.options.arguments if os.path.isabs(word)]
-        visible = [Path(sys.base_prefix), *self._neighbours(), *filter(os.path.isfile, named)]
+        visible = [stage.interpreter.prefix, *self._neighbours(), *filter(os.path.isfile, named)]
         read_only = {stage.path: stage.path, stage.original: self.original}
+        absent = [python for python in self.script.pythons if not os.path.lexists(python.parent)]
+        read_only |= {python.resolve(): stage.python_alias for python in absent}
         return View([path.resolve() for path in visible], read_only, writable)
 
     def _neighbours(self) -> list[Path]:
@@ -129,9 +124,13 @@ class Runner:
     def _uncaptured(self) -> list[tuple[str, str]]:
         rows = self.stage.journal.read_text(errors="replace").splitlines()
         calls = [(kind, detail) for kind, _, detail in (row.partition("\t") for row in rows)]
-        written = [("file", f"$WORKSPACE_DIR/{name}") for name in files(self.stage.workspace)]
-        written += [("file", f"~/{name}") for name in files(self.stage.run / "home")]
-        return calls + written
+        stage = self.stage
+        folders = {"$WORKSPACE_DIR": stage.workspace, "~": stage.home, ".": stage.empty_folder}
+        return calls + [
+            ("file", f"{label}/{name}")
+            for label, folder in folders.items()
+            for name, _ in walk(folder, follow_links=False)
+        ]
 
 
 def _execute(

@@ -37,6 +37,7 @@ class Scratch:
         present = (name for name, entry in walk(original, follow_links=True) if entry.is_file())
         for name in {*present, *pristine}:
             self._fill(name)
+        self._folders = {folder for folder, _, _ in os.walk(path)}
         self._stamps = self._stamp()
 
     def changes(self) -> list[Change]:
@@ -52,12 +53,14 @@ class Scratch:
     def reset(self) -> None:
         touched = self._touched()
         for name in touched:
-            if os.path.lexists(self.path / name) and not _is_folder(self.path / name):
+            if os.path.isfile(self.path / name):
                 (self.path / name).unlink()
-        for name in touched:
-            if name in self._stamps:
-                shutil.rmtree(self.path / name, ignore_errors=True)
-                self._fill(name)
+        for folder, children, _ in os.walk(self.path):
+            if folder not in self._folders:
+                shutil.rmtree(folder)
+                children.clear()
+        for name in self._stamps.keys() & touched:
+            self._fill(name)
         self._stamps = self._stamp()
 
     def _fill(self, name: str) -> None:
@@ -84,10 +87,6 @@ class Scratch:
             stat = entry.stat(follow_symlinks=False)
             stamps[name] = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
         return stamps
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
 
 
 def _is_special(path: Path) -> bool:

@@ -16,6 +16,7 @@ LOCATION = re.compile(
     r"(?:(?<![\w.*})/-])/|(?<=[-+]{3} [ab]/)|(?<=[-+]{3} )(?![ab]/))"
     r"((?:[\w.+-]+/){2,}(?:site|dist)-packages)\b"
 )
+_PYTHON = re.compile(r"(?<![\w.*})/-])(?:/[\w.+-]+)+/bin/python(?:3(?:\.\d+)?)?(?![\w.-])")
 _LARGEST_HELPER = 2 << 20
 
 
@@ -48,6 +49,10 @@ class Script:
             return ["python3"]
         return shebang.split() or ["bash"]
 
+    @property
+    def is_python(self) -> bool:
+        return self.interpreter == ["python3"]
+
     @cached_property
     def parts(self) -> dict[str, str]:
         """The text of the script and of the files that go with it, by relative path."""
@@ -76,11 +81,16 @@ class Script:
         return list(dict.fromkeys(path for path in named if ".." not in path.parts))
 
     @property
+    def pythons(self) -> set[Path]:
+        """The interpreters that it names by their path."""
+        return {Path(found) for text in self.parts.values() for found in _PYTHON.findall(text)}
+
+    @property
     def description(self) -> str:
         """A mod's README, or else the docstring or the opening comment."""
         if self.is_mod and (readme := self.parts.get("README.md")):
             return readme.strip()
-        if self.interpreter == ["python3"] and self._syntax:
+        if self.is_python and self._syntax:
             return ast.get_docstring(self._syntax) or self._opening_comment()
         return self._opening_comment()
 

@@ -3,13 +3,20 @@
 import os
 import shlex
 import shutil
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from sparkctl.importer.scripts.inside.tool import TOOLS
+from sparkctl.importer.scripts.interpreter import Interpreter
 
 _INSIDE = Path(__file__).parent / "inside"
+# On the script's PYTHONPATH, so the underscores keep them out of the way of its own modules.
+_HOOKS = {
+    "sitecustomize.py": "sitecustomize.py",
+    "pip.py": "tool.py",
+    "_tool.py": "tool.py",
+    "_watch.py": "watch.py",
+}
 _PYTHON_NAMES = ["python", "python3", *(f"python3.{minor}" for minor in range(10, 15))]
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 _SUDO = """\
@@ -24,16 +31,21 @@ exec env "$@"
 @dataclass(frozen=True)
 class Stage:
     path: Path
+    interpreter: Interpreter
 
     @property
     def site_packages(self) -> Path:
         """Where the scratch copy goes, so that `sysconfig` and `site` lead to it."""
-        version = "{}.{}".format(*sys.version_info)
-        return self.path / "venv" / "lib" / f"python{version}" / "site-packages"
+        return self.path / "venv" / "lib" / self.interpreter.name / "site-packages"
 
     @property
     def python(self) -> Path:
         return self.path / "venv" / "bin" / "python3"
+
+    @property
+    def python_alias(self) -> Path:
+        """Stands in for an interpreter that a script names by its path."""
+        return self.hooks / "python"
 
     @property
     def hooks(self) -> Path:
@@ -54,6 +66,14 @@ class Stage:
         return self.run / "workspace"
 
     @property
+    def empty_folder(self) -> Path:
+        return self.run / "cwd"
+
+    @property
+    def home(self) -> Path:
+        return self.run / "home"
+
+    @property
     def script_copy(self) -> Path:
         return self.run / "source"
 
@@ -65,17 +85,16 @@ class Stage:
         programs = self.python.parent
         for folder in (programs, self.hooks, self.original):
             folder.mkdir(parents=True)
-        interpreter = Path(sys.executable).resolve()
+        interpreter = self.interpreter.path
         (programs.parent / "pyvenv.cfg").write_text(
             f"home = {interpreter.parent}\ninclude-system-site-packages = false\n"
         )
         (programs.parent / "lib64").symlink_to("lib")
         for name in _PYTHON_NAMES:
             (programs / name).symlink_to(interpreter)
-        for name in ("sitecustomize.py", "watch.py", "tool.py"):
-            shutil.copyfile(_INSIDE / name, self.hooks / f"_{name}")
-        (self.hooks / "_sitecustomize.py").rename(self.hooks / "sitecustomize.py")
-        shutil.copyfile(_INSIDE / "tool.py", self.hooks / "pip.py")
+        for name, source in _HOOKS.items():
+            shutil.copyfile(_INSIDE / source, self.hooks / name)
+        _write_program(self.python_alias, f'exec {shlex.quote(str(self.python))} "$@"\n')
         for tool in TOOLS:
             _write_program(programs / tool, f'exec {shlex.join(self.helper("tool"))} {tool} "$@"\n')
         _write_program(programs / "sudo", _SUDO)
@@ -85,7 +104,7 @@ class Stage:
 
     def clear(self) -> None:
         shutil.rmtree(self.run, ignore_errors=True)
-        for folder in (self.workspace, self.run / "home"):
+        for folder in (self.workspace, self.empty_folder, self.home):
             folder.mkdir(parents=True)
         self.journal.touch()
 
@@ -93,7 +112,7 @@ class Stage:
         """Built from nothing, since the user's own may hold tokens."""
         return {
             "PATH": os.pathsep.join([str(self.python.parent), _SYSTEM_PATH]),
-            "HOME": str(self.run / "home"),
+            "HOME": str(self.home),
             "LANG": "C.UTF-8",
             "PYTHONUTF8": "1",
             "PYTHONPATH": str(self.hooks),

@@ -12,12 +12,15 @@ from sparkctl.text import counted, redact
 
 _SHOWN_LINES = 40
 _DOUBT = re.compile(
-    r"\b(skip(ped|ping|(?-i:(?<=SKIP))|(?=[]:]|$))|already|not (found|applicable|applied|present|patched)|no such file"
+    r"\b(skip(s|ped|ping)?|already|not (found|applicable|applied|needed|present|patched)"
+    r"|no (such file|match(es)?|changes?)|nothing to|no-op|unchanged|mismatch|differs"
     r"|(can|could|did|does) ?(no|n')t|can't|unable to|fail(s|ed|ure)?|warn(ing)?|error|missing"
     r"|ignor(ed|ing)|with fuzz|read-only file system|traceback)\b",
     re.IGNORECASE,
 )
 _NO_DOUBT = re.compile(r"\b(0|no) (skipped|failed|errors?|warnings?)\b|\w+[=:] ?0\b|\S+\.py\b")
+_LOST = re.compile(r"No such file|can't find file")
+_WANTS_ARGUMENTS = re.compile(r"(?im)^usage:|sys\.argv\[|line \d+: \$?1: ")
 _OFFLINE = re.compile(r"Could not resolve host|name resolution|Network is unreachable")
 _MISSING_MODULE = re.compile(r"No module named '(\w+)")
 _OUTER_FRAMES = re.compile(r"Traceback \(most recent call last\):\n(?:  .*\n)*(?=  File )")
@@ -43,7 +46,7 @@ class Outcome:
         if self.run.exit_code is None:
             return "did not finish in time (see --timeout)"
         if self.run.exit_code != 0:
-            made = [path for path in changed if not path.endswith((".orig", ".rej"))]
+            made = [change.path for change in self._made]
             half = f" and is half-applied, having changed {listed(made)}" if made else ""
             return f"failed with exit code {self.run.exit_code}{half}"
         if rejects := [path for path in changed if path.endswith(".rej")]:
@@ -53,9 +56,14 @@ class Outcome:
         return None
 
     @property
-    def merit(self) -> tuple[int, bool]:
-        """A success counts only if no failure came further, or it may be a half of the work."""
-        return sum(change.old is not None for change in self.changes), self.fault is None
+    def merit(self) -> tuple[int, bool, int]:
+        """How far it came. Success is no measure: a script that finds no patch fails on none."""
+        edits = sum(change.old is not None for change in self._made)
+        return edits, not _LOST.search(self.run.output), len(self._made)
+
+    @property
+    def _made(self) -> list[Change]:
+        return [change for change in self.changes if not change.path.endswith((".orig", ".rej"))]
 
     def refusal(self, fault: str, target: str) -> Refused:
         lines = _OUTER_FRAMES.sub("", redact(self.run.output)).strip("\n").splitlines()
@@ -87,13 +95,16 @@ class Outcome:
     def _hints(self) -> list[str]:
         hints = []
         if missing := set(_MISSING_MODULE.findall(self.run.output)):
-            names = listed(missing | absent_modules(self.script))
+            own = absent_modules(self.script) | {name for name in missing if name[0] == "_"}
+            names = listed(f"{name}.py" if name in own else name for name in missing | own)
             hints.append(
-                f"Missing modules: {names}. Put a helper's .py file beside the script; "
+                f"Missing: {names}. Put a helper's file beside the script; "
                 "for a package, import against a --root that has it."
             )
-        if re.search(r"^usage:|sys\.argv\[|\$?1: ", self.run.output, re.IGNORECASE | re.MULTILINE):
+        if _WANTS_ARGUMENTS.search(self.run.output):
             hints.append("Arguments go after `--`, where {root} stands for site-packages.")
+        if re.search(r"environment variable|unbound variable", self.run.output):
+            hints.append("The script gets none of your variables. Give it one with --env.")
         kinds = {kind for kind, _ in self.run.uncaptured}
         if "install" in kinds:
             hints.append("To import its edits without its installs, pass --skip-installs.")

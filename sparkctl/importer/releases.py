@@ -1,0 +1,44 @@
+"""Chooses the release to export, and resolves it against an install."""
+
+from collections.abc import Sequence
+
+from sparkctl.errors import BadInput, Refused
+from sparkctl.importer.base import Base
+from sparkctl.patching import Composition
+from sparkctl.rollout.playbook import Play, Use
+from sparkctl.rollout.project import Selection, planned_units, plays_of
+from sparkctl.rollout.recipe import Recipe
+
+
+def chosen_recipe(selection: Selection, play: str | None, patchsets: Sequence[str]) -> Recipe:
+    """The named patch sets; or else the named play, the only one, or the selected host's."""
+    if patchsets:
+        uses = [Use(name=name) for name in patchsets]
+        return Recipe.of(Play(hosts=["all"], patchsets=uses), selection.project)
+    plays = plays_of(selection)
+    if play is None and len(plays) == 1:
+        return Recipe.of(plays[0], selection.project)
+    if play is None and selection.hosts:
+        return planned_units(selection)[0].recipe
+    return Recipe.of(_named_play(plays, play), selection.project)
+
+
+def release_for(recipe: Recipe, base: Base) -> Composition:
+    release = recipe.compose(base.tree)
+    if release.refused:
+        details = [outcome.detail for outcome in release.outcomes if outcome.state == "conflict"]
+        raise Refused("\n".join([f"the release does not fit {base.label}", *details]))
+    if not release.files:
+        details = [f"{each.name}: {each.state}: {each.detail}" for each in release.outcomes]
+        raise Refused("\n".join([f"the release changes nothing in {base.label}", *details]))
+    return release
+
+
+def _named_play(plays: Sequence[Play], wanted: str | None) -> Play:
+    numbered = {str(number): play for number, play in enumerate(plays, 1)}
+    found = [play for key, play in numbered.items() if wanted in (key, play.name, play.pattern)]
+    if len(found) == 1:
+        return found[0]
+    choices = ", ".join(f"{key} ({play.name or play.pattern})" for key, play in numbered.items())
+    fault = "the playbook has several plays" if wanted is None else f"no single play is {wanted!r}"
+    raise BadInput(fault, f"Choose one with --play: {choices}.")

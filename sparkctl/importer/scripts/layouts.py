@@ -1,0 +1,52 @@
+"""Scripts disagree on their surroundings. These are the guesses, likeliest first."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import product
+from pathlib import Path
+
+from sparkctl.importer.scripts.script import Script
+
+_USUAL_LOCATIONS = (
+    Path("/usr/local/lib/python3.12/dist-packages"),
+    Path("/usr/local/lib/python3.12/site-packages"),
+    Path("/opt/venv/lib/python3.12/site-packages"),
+)
+
+
+class Place(Enum):
+    SITE_PACKAGES = auto()
+    PACKAGE = auto()
+    SCRIPT_FOLDER = auto()
+    EMPTY_FOLDER = auto()
+
+
+@dataclass(frozen=True)
+class Layout:
+    locations: tuple[Path, ...]
+    """Where the scratch site-packages appears. The first is the one that the script is told."""
+    cwd: Place
+    vllm_root: Place
+    """What VLLM_ROOT names."""
+
+
+def layouts(script: Script, original: Path, extra: Sequence[Path]) -> Iterator[Layout]:
+    system_python = sorted(Path("/usr/local/lib").glob("python3.*/dist-packages"))
+    named = (*extra, *script.locations)
+    locations = tuple(dict.fromkeys((*named, *_USUAL_LOCATIONS, *system_python, original)))
+    folders = [Place.SITE_PACKAGES, Place.SCRIPT_FOLDER]
+    if script.is_mod or (not script.is_python and len(script.parts) > 1):
+        folders.reverse()
+    if (original / "vllm").is_dir() and not named:
+        folders.append(Place.PACKAGE)
+    roots = [Place.PACKAGE, Place.SITE_PACKAGES] if script.count("VLLM_ROOT") else [Place.PACKAGE]
+    for cwd, vllm_root in product(folders, roots):
+        yield Layout(locations, cwd, vllm_root)
+
+
+def may_visit_twice(script: Script) -> bool:
+    """One that patches every site-packages it finds would patch the scratch copy repeatedly."""
+    searches = ("*-packages", "python*", "python3*", "python3.*", "find /")
+    both_kinds = script.count("site-packages") and script.count("dist-packages")
+    return bool(len(script.locations) > 1 or both_kinds or any(map(script.count, searches)))

@@ -1,0 +1,131 @@
+import pytest
+
+from tests.importer.bench import read_tree, write_tree
+
+GROUPING = """\
+def group_layers(layers, smallest_bucket):
+    group_size = smallest_bucket
+    padding = -len(layers) % group_size
+    padded = layers + [None] * padding
+    return padded, group_size
+"""
+HASHING = """\
+def hash_block(parent_hash, token_ids):
+    combined = (parent_hash, tuple(token_ids))
+    return hash(combined)
+"""
+UTILS, PLANNING = "vllm/utils.py", "vllm/planning.py"
+OLD = f"{HASHING}\n\n{GROUPING}"
+MANIFEST = f"""\
+name: fix
+version: "1.0.0"
+# Why it is needed.
+edits:
+  - file: {UTILS}
+    find: |
+      def group_layers(layers, smallest_bucket):
+          group_size = smallest_bucket
+          padding = -len(layers) % group_size
+          padded = layers + [None] * padding
+    replace: |
+      def group_layers(layers, smallest_bucket):
+          group_size = max(8, smallest_bucket)
+          padding = -len(layers) % group_size
+          padded = layers + [None] * padding
+"""
+NEARBY = GROUPING.replace("[None]", "['pad']")
+
+
+def patched(text):
+    return text.replace("= smallest_bucket", "= max(8, smallest_bucket)").encode()
+
+
+def install(bench, version, files):
+    metadata = {f"vllm-{version}.dist-info/METADATA": f"Name: vllm\nVersion: {version}\n"}
+    return write_tree(bench.folder / version, {"vllm/__init__.py": "", **metadata, **files})
+
+
+@pytest.fixture
+def port(bench):
+    write_tree(bench.patchset, {"patchset.yaml": MANIFEST})
+    old = install(bench, "1.0", {UTILS: OLD})
+
+    def port(files, *arguments):
+        new = install(bench, "2.0", files)
+        return bench.run("port", "fix", "--from", old, "--to", new, *arguments)
+
+    return port
+
+
+@pytest.mark.parametrize(
+    ("files", "home", "note"),
+    [
+        ({UTILS: f"{HASHING}\n\n{NEARBY}"}, UTILS, "Added a variant"),
+        ({UTILS: f"{NEARBY}\n\n{HASHING}"}, UTILS, "Added a variant"),
+        ({UTILS: HASHING, PLANNING: GROUPING}, PLANNING, f"to {PLANNING}:"),
+        ({UTILS: HASHING, PLANNING: f"A = 1\n\n\n{NEARBY}"}, PLANNING, f"to {PLANNING}:"),
+        ({PLANNING: OLD}, PLANNING, f"{UTILS} is now {PLANNING}"),
+    ],
+    ids=["changed nearby", "reordered", "moved", "moved and changed", "file renamed"],
+)
+def test_a_change_is_carried_to_the_new_version(bench, port, files, home, note):
+    result = port(files)
+    assert result.code == 0, result.text
+    assert note in result.text
+    assert bench.composed(bench.folder / "2.0") == {home: patched(files[home])}
+    assert bench.composed(bench.folder / "1.0") == {UTILS: patched(OLD)}
+    assert "# Why it is needed." in (bench.patchset / "patchset.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("files", "reason"),
+    [
+        ({UTILS: OLD.replace("= smallest_bucket", "= 4")}, "both sides change"),
+        ({UTILS: HASHING}, "both sides change"),
+        ({}, "the file is gone"),
+        ({UTILS: HASHING, PLANNING: GROUPING, "vllm/b.py": GROUPING}, f"vllm/b.py, {PLANNING}"),
+    ],
+    ids=["same line", "code removed", "file removed", "two homes"],
+)
+def test_what_cannot_be_settled_is_marked_and_the_patch_set_is_left_alone(
+    bench, port, files, reason
+):
+    result = port(files)
+    assert result.code == 1
+    assert reason in result.text
+    merged = (bench.project / "patchsets/fix.port-2.0" / UTILS).read_text()
+    assert "<<<<<<< fix\n" in merged
+    assert "max(8, smallest_bucket)" in merged
+    assert read_tree(bench.patchset) == {"patchset.yaml": MANIFEST.encode()}
+
+
+def test_a_settled_conflict_becomes_the_variant(bench, port):
+    files = {UTILS: OLD.replace("= smallest_bucket", "= 4")}
+    workbench = bench.project / "patchsets/fix.port-2.0"
+    assert port(files).code == 1
+    assert port(files).code == 2
+    assert "conflict marker" in port(files, "--continue").text
+    write_tree(workbench, {UTILS: patched(OLD).replace(b"max(8", b"max(16")})
+    assert port(files, "--continue").code == 0
+    assert b"max(16" in bench.composed(bench.folder / "2.0")[UTILS]
+    assert not workbench.exists()
+
+
+def test_a_clean_merge_that_would_not_run_is_a_conflict(bench, port):
+    uses_constant = MANIFEST.replace("max(8,", "max(LEAST,")
+    write_tree(bench.patchset, {"patchset.yaml": uses_constant})
+    install(bench, "1.0", {UTILS: f"LEAST = 8\n{OLD}"})
+    result = port({UTILS: f"LEAST = 8\n{HASHING}", PLANNING: GROUPING})
+    assert result.code == 1
+    assert "LEAST" in result.text
+
+
+@pytest.mark.parametrize("text", [f"A = 1\n{OLD}", patched(OLD)], ids=["fits", "upstream"])
+def test_no_variant_is_added_where_none_is_needed(bench, port, text):
+    assert port({UTILS: text}, "--json").json["state"] == "unneeded"
+    assert read_tree(bench.patchset) == {"patchset.yaml": MANIFEST.encode()}
+
+
+def test_it_must_apply_to_the_old_version(bench, port):
+    install(bench, "1.0", {UTILS: HASHING})
+    assert "--from names a version that it applies to" in port({UTILS: HASHING}).text
