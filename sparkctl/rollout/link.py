@@ -102,7 +102,9 @@ class Link:
         self.report.release = survey.state.release.id if survey.phase in (None, "staged") else None
         self.report.running = survey.service.running
 
-    def _ask(self, poll: Callable[[], None], verb: Verb[..., R], /, *args: Any, **kwargs: Any) -> R:
+    def _ask(
+        self, poll: Callable[[], None], verb: Callable[..., R], /, *args: Any, **kwargs: Any
+    ) -> R:
         assert self._client
         patience = PATIENCE + kwargs.get("timeout", 0)
         return self._client.result(verb, self._client.send(verb, *args, **kwargs), patience, poll)
