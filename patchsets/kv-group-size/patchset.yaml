@@ -2,12 +2,14 @@ name: kv-group-size
 version: "1.0.0"
 summary: Choose how many layers share a KV cache group, so that a hybrid model wastes less on padding.
 
+# Each variant adds the module, passes the config down, and asks the module for the size.
 variants:
   # vLLM 0.27 to 0.32
   - files: &module
       vllm/v1/core/sparkctl_kv_group_size.py: kv_group_size.py
     edits:
-      - file: vllm/v1/core/kv_cache_utils.py
+      - &take_config
+        file: &utils vllm/v1/core/kv_cache_utils.py
         find: |
           def _get_kv_cache_groups_uniform_page_size(
               kv_cache_spec: dict[str, KVCacheSpec],
@@ -15,8 +17,9 @@ variants:
           def _get_kv_cache_groups_uniform_page_size(
               kv_cache_spec: dict[str, KVCacheSpec],
               vllm_config: VllmConfig | None = None,
-      - file: vllm/v1/core/kv_cache_utils.py
-        find: |2
+      - &choose
+        file: *utils
+        find: &loop |2
               grouped_layers = []
               for layers in layer_buckets:
         replace: |2
@@ -27,41 +30,22 @@ variants:
               )
               grouped_layers = []
               for layers in layer_buckets:
-      - file: vllm/v1/core/kv_cache_utils.py
+      - &pass_config
+        file: *utils
         find: _get_kv_cache_groups_uniform_page_size(filtered_spec)
         replace: _get_kv_cache_groups_uniform_page_size(filtered_spec, vllm_config)
 
-  # vLLM 0.33 and 0.34: the code moved to kv_cache_planning.py
+  # vLLM 0.33 and 0.34: the code moved
   - files: *module
     edits:
-      - file: vllm/v1/core/kv_cache_planning.py
-        find: |
-          def _get_kv_cache_groups_uniform_page_size(
-              kv_cache_spec: dict[str, KVCacheSpec],
-        replace: |
-          def _get_kv_cache_groups_uniform_page_size(
-              kv_cache_spec: dict[str, KVCacheSpec],
-              vllm_config: VllmConfig | None = None,
-      - file: vllm/v1/core/kv_cache_planning.py
-        find: |2
-              grouped_layers = []
-              for layers in layer_buckets:
-        replace: |2
-              from vllm.v1.core.sparkctl_kv_group_size import choose_group_size
-
-              group_size = choose_group_size(
-                  group_size, layer_buckets, kv_cache_spec, vllm_config
-              )
-              grouped_layers = []
-              for layers in layer_buckets:
-      - file: vllm/v1/core/kv_cache_planning.py
-        find: _get_kv_cache_groups_uniform_page_size(filtered_spec)
-        replace: _get_kv_cache_groups_uniform_page_size(filtered_spec, vllm_config)
+      - {<<: *take_config, file: &planning vllm/v1/core/kv_cache_planning.py}
+      - {<<: *choose, file: *planning}
+      - {<<: *pass_config, file: *planning}
 
   # vLLM 0.35: layers are described by configs, not specs
   - files: *module
     edits:
-      - file: vllm/v1/core/kv_cache_planning.py
+      - file: *planning
         find: |
           def _get_kv_cache_groups_uniform_page_size(
               layer_configs: dict[str, KVCacheLayerConfig],
@@ -69,10 +53,8 @@ variants:
           def _get_kv_cache_groups_uniform_page_size(
               layer_configs: dict[str, KVCacheLayerConfig],
               vllm_config: VllmConfig | None = None,
-      - file: vllm/v1/core/kv_cache_planning.py
-        find: |2
-              grouped_layers = []
-              for layers in layer_buckets:
+      - file: *planning
+        find: *loop
         replace: |2
               from vllm.v1.core.sparkctl_kv_group_size import choose_group_size
 
@@ -81,22 +63,14 @@ variants:
               )
               grouped_layers = []
               for layers in layer_buckets:
-      - file: vllm/v1/core/kv_cache_planning.py
-        find: _get_kv_cache_groups_uniform_page_size(filtered_spec)
-        replace: _get_kv_cache_groups_uniform_page_size(filtered_spec, vllm_config)
+      - {<<: *pass_config, file: *planning}
 
   # vLLM 0.22 to 0.26: each spec is a bucket of its own
   - files: *module
     edits:
-      - file: vllm/v1/core/kv_cache_utils.py
-        find: |
-          def _get_kv_cache_groups_uniform_page_size(
-              kv_cache_spec: dict[str, KVCacheSpec],
-        replace: |
-          def _get_kv_cache_groups_uniform_page_size(
-              kv_cache_spec: dict[str, KVCacheSpec],
-              vllm_config: VllmConfig | None = None,
-      - file: vllm/v1/core/kv_cache_utils.py
+      - *take_config
+      - &choose_by_spec
+        file: *utils
         find: |2
               grouped_layers = []
               for layers in same_type_layers.values():
@@ -108,34 +82,14 @@ variants:
               )
               grouped_layers = []
               for layers in same_type_layers.values():
-      - file: vllm/v1/core/kv_cache_utils.py
-        find: _get_kv_cache_groups_uniform_page_size(filtered_spec)
-        replace: _get_kv_cache_groups_uniform_page_size(filtered_spec, vllm_config)
+      - *pass_config
 
   # vLLM 0.20 and 0.21: the caller filters no layers out
   - files: *module
     edits:
-      - file: vllm/v1/core/kv_cache_utils.py
-        find: |
-          def _get_kv_cache_groups_uniform_page_size(
-              kv_cache_spec: dict[str, KVCacheSpec],
-        replace: |
-          def _get_kv_cache_groups_uniform_page_size(
-              kv_cache_spec: dict[str, KVCacheSpec],
-              vllm_config: VllmConfig | None = None,
-      - file: vllm/v1/core/kv_cache_utils.py
-        find: |2
-              grouped_layers = []
-              for layers in same_type_layers.values():
-        replace: |2
-              from vllm.v1.core.sparkctl_kv_group_size import choose_group_size
-
-              group_size = choose_group_size(
-                  group_size, same_type_layers.values(), kv_cache_spec, vllm_config
-              )
-              grouped_layers = []
-              for layers in same_type_layers.values():
-      - file: vllm/v1/core/kv_cache_utils.py
+      - *take_config
+      - *choose_by_spec
+      - file: *utils
         find: _get_kv_cache_groups_uniform_page_size(kv_cache_spec)
         replace: _get_kv_cache_groups_uniform_page_size(kv_cache_spec, vllm_config)
 

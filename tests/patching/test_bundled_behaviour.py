@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from sparkctl.patching import DirectoryTree, compose, find_patchset
+from tests.patching.builders import write_tree
 from tests.support.needs import CHECKOUT
 from tests.support.wheels import official_tree
 
@@ -19,7 +20,7 @@ HARNESS = Path(__file__).parent / "probes" / "harness.py"
 PROBED = {
     "0.20.2": ["kv-group-size", "prefix-align"],
     "0.23.0": ["kv-group-size", "prefix-align", "turboquant-workspace"],
-    "0.29.0": ["kv-group-size"],
+    "0.27.1": ["kv-group-size", "prefix-align"],
     "0.33.0": ["kv-group-size"],
     "0.35.0": ["kv-group-size"],
 }
@@ -33,9 +34,7 @@ def probe(vllm_python, tmp_path_factory):
         release = compose(
             [find_patchset(n, CHECKOUT) for n in PROBED[version]], DirectoryTree(tree)
         )
-        for path, content in release.files.items():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).write_bytes(content)
+        write_tree(folder, release.files)
         env = {name: value for name, value in os.environ.items() if "KV_GROUP" not in name}
         env.update(PYTHONPATH=str(tree), PYTHONDONTWRITEBYTECODE="1", VLLM_TARGET_DEVICE="cpu")
         probes = [name.replace("-", "_") for name in PROBED[version]]
@@ -57,24 +56,20 @@ def confirms(name, printed, env):
 def test_kv_group_size(probe, version):
     seen = probe(version)["kv_group_size"]
     shape = {label: (len(r["groups"]), r["pages"]) for label, r in seen.items() if "groups" in r}
-    assert shape == {
-        "stock": (15, 1230),
-        "unset": (15, 1230),
-        "8": (9, 1088),
-        "old name": (9, 1088),
-        "both names": (9, 1088),
-        "auto": (69, 1064),
-    }
+    assert shape["stock"] == shape["unset"] == (15, 1230)
+    assert shape["8"] == shape["old name"] == shape["both names"] == (9, 1088)
+    assert shape["auto"] == (69, 1064)
+    assert min(shape[str(size)][1] for size in range(1, 50)) == 1064
     assert seen["unset"]["groups"] == seen["stock"]["groups"]
     assert "group size 5 (unset; stock 5): 15 groups" in seen["unset"]["printed"]
     assert confirms("kv-group-size", seen["8"]["printed"], {"SPARKCTL_KV_GROUP_SIZE": "8"})
     assert confirms("kv-group-size", seen["old name"]["printed"], {"RADIANCE_KV_GROUP_SIZE": "8"})
     assert not confirms("kv-group-size", seen["unset"]["printed"], {"SPARKCTL_KV_GROUP_SIZE": "8"})
-    for bad in ("0", "eight"):
+    for bad in ("0", "-1", "8.0", "eight"):
         assert f"must be a positive whole number or 'auto', not '{bad}'" in seen[bad]["error"]
 
 
-@pytest.mark.parametrize("version", ["0.20.2", "0.23.0"])
+@pytest.mark.parametrize("version", ["0.20.2", "0.23.0", "0.27.1"])
 def test_prefix_align(probe, version):
     seen = probe(version)["prefix_align"]
     stock, patched = seen["stock"], seen["patched"]

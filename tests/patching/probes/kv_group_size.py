@@ -23,12 +23,11 @@ ATTENTION = {"block_size": BLOCK, "num_kv_heads": 1, "head_size": 64, "dtype": t
 MAMBA = {"block_size": BLOCK, "shapes": ((BLOCK, 128),), "dtypes": (torch.float16,)}
 SETTINGS = {
     "unset": {},
-    "8": {"SPARKCTL_KV_GROUP_SIZE": "8"},
     "old name": {"RADIANCE_KV_GROUP_SIZE": "8"},
     "both names": {"SPARKCTL_KV_GROUP_SIZE": "8", "RADIANCE_KV_GROUP_SIZE": "2"},
     "auto": {"SPARKCTL_KV_GROUP_SIZE": "auto"},
-    "0": {"SPARKCTL_KV_GROUP_SIZE": "0"},
-    "eight": {"SPARKCTL_KV_GROUP_SIZE": "eight"},
+    **{value: {"SPARKCTL_KV_GROUP_SIZE": value} for value in ("eight", "-1", "8.0")},
+    **{str(size): {"SPARKCTL_KV_GROUP_SIZE": str(size)} for size in range(50)},
 }
 
 
@@ -62,7 +61,8 @@ def measure(planning):
         blocks = sum(group.max_allocated_blocks_per_request(CONFIG) for group in groups)
         return {"groups": names, "pages": blocks * max(map(len, names))}
     if planning.__file__.endswith("kv_cache_planning.py"):
-        builder = planning.DefaultKVCacheConfigBuilder()
+        # With no answer from the builder, vLLM would lay out a real pool to learn a block's size.
+        builder = Namespace(_get_pool_bytes_per_block=planning._pool_bytes_per_block)
         size = planning._max_memory_usage_bytes_from_groups(builder, CONFIG, groups)
     else:
         size = planning._max_memory_usage_bytes_from_groups(CONFIG, groups)

@@ -25,7 +25,11 @@ def cache(mode):
 def resolve(utils, mode):
     config = Namespace(
         cache_config=Namespace(
-            block_size=2240, mamba_cache_mode=mode, enable_prefix_caching=True, hash_block_size=None
+            block_size=2240,
+            mamba_cache_mode=mode,
+            enable_prefix_caching=True,
+            hash_block_size=None,
+            prefix_match_unit=None,
         ),
         parallel_config=Namespace(decode_context_parallel_size=1, prefill_context_parallel_size=1),
         kv_transfer_config=None,
