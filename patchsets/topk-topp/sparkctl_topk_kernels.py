@@ -18,7 +18,7 @@ CHUNKS = tl.constexpr(1024)
 WIDTH = tl.constexpr(8)  # One 32-byte memory sector of float32.
 STRIPE = tl.constexpr(CHUNKS.value * WIDTH.value)
 LISTED = tl.constexpr(256)  # The most hot chunks, and the most survivors, that a row can list.
-TILE = tl.constexpr(8192)
+LANES = tl.constexpr(256)  # One for each thread of `select`.
 COLUMNS = tl.constexpr(256)  # Of a stripe, for one program of `find_maxima`.
 RIVALS = tl.constexpr(32)
 # A row's scratch, in 4-byte words: the maxima, the survivors' ids, and the hot chunks as int16.
@@ -51,24 +51,25 @@ def select(
     stride,
     scratch,
     top_k,
+    k_stride,
     top_p,
     has_p,
     uniforms,
     tokens,
     VOCAB: tl.constexpr,
-    DEPTH: tl.constexpr,
     DRAW: tl.constexpr,
     PDL: tl.constexpr,
 ):
     """Masks the logits in place; or with DRAW leaves them alone, and draws one kept token a row.
 
-    Grid: (rows, 1 + programs that overwrite cold chunks). DEPTH is the number of stripes, rounded
-    up to a power of two.
+    Grid: (rows, 1 + programs that overwrite cold chunks). `k_stride` counts 4-byte words, so
+    that an int64 k is read by its low half.
     """
     index = tl.program_id(0).to(tl.int64)
     row = logits + index * stride
     maxima = scratch + index * SCRATCH
-    k = tl.minimum(tl.maximum(tl.load(top_k + index), 1), VOCAB).to(tl.int32)
+    k = tl.load(top_k.to(tl.pointer_type(tl.int32)) + index * k_stride)
+    k = tl.maximum(k, 1)
     p = tl.load(top_p + index, has_p != 0, INF)
     if PDL:
         tl.extra.cuda.gdc_wait()
@@ -76,10 +77,10 @@ def select(
     if tl.program_id(1) > 0:
         _overwrite_cold(row, maxima, floor, VOCAB)
     elif DRAW:
-        token = _settle(row, maxima, floor, k, p, tl.load(uniforms + index), VOCAB, DEPTH, DRAW)
+        token = _settle(row, maxima, floor, k, p, tl.load(uniforms + index), VOCAB, DRAW)
         tl.store(tokens + index, token)
     else:
-        _settle(row, maxima, floor, k, p, 0.0, VOCAB, DEPTH, DRAW)
+        _settle(row, maxima, floor, k, p, 0.0, VOCAB, DRAW)
 
 
 @triton.jit
@@ -113,29 +114,30 @@ def _overwrite_cold(row, maxima, floor, VOCAB: tl.constexpr):
 
 
 @triton.jit
-def _settle(
-    row, maxima, floor, k, p, uniform, VOCAB: tl.constexpr, DEPTH: tl.constexpr, DRAW: tl.constexpr
-):
+def _settle(row, maxima, floor, k, p, uniform, VOCAB: tl.constexpr, DRAW: tl.constexpr):
     survivors = (maxima + CHUNKS).to(tl.pointer_type(tl.int32))
     hot_list = (maxima + CHUNKS + LISTED).to(tl.pointer_type(tl.int16))
-    chunk_maxima = tl.load(maxima + tl.arange(0, CHUNKS))
-    hot = (row, hot_list, _list_hot_chunks(chunk_maxima >= floor, hot_list))
-    count = _list_survivors(hot, floor, survivors, VOCAB, DEPTH, DRAW)
+    hot = (hot_list, _list_hot_chunks(maxima, floor, hot_list))
+    count = _list_survivors(row, hot, floor, survivors, VOCAB, DRAW)
     if count > LISTED:
-        floor = _raise_floor(hot, floor, tl.max(chunk_maxima), k, VOCAB, DEPTH)
-        count = _list_survivors(hot, floor, survivors, VOCAB, DEPTH, DRAW)
-    if count <= LISTED:
-        token = _settle_listed(row, survivors, count, k, p, uniform, DRAW)
+        floor = _raise_floor(row, hot, floor, _peak(maxima), k, VOCAB)
+        count = _list_survivors(row, hot, floor, survivors, VOCAB, DRAW)
+    if count <= 32:
+        token = _settle_listed(row, survivors, count, k, p, uniform, 32, DRAW)
+    elif count <= 128:
+        token = _settle_listed(row, survivors, count, k, p, uniform, 128, DRAW)
+    elif count <= LISTED:
+        token = _settle_listed(row, survivors, count, k, p, uniform, LISTED, DRAW)
     else:
-        token = _settle_unlisted(hot, floor, tl.max(chunk_maxima), p, uniform, VOCAB, DEPTH, DRAW)
+        token = _settle_unlisted(row, hot, floor, _peak(maxima), p, uniform, VOCAB, DRAW)
     return token
 
 
 @triton.jit
-def _list_hot_chunks(is_hot, hot_list):
-    slots = tl.cumsum(is_hot.to(tl.int32)) - 1
-    tl.store(hot_list + slots, tl.arange(0, CHUNKS).to(tl.int16), is_hot & (slots < LISTED))
-    count = tl.sum(is_hot.to(tl.int32))
+def _list_hot_chunks(maxima, floor, hot_list):
+    lanes = tl.arange(0, LANES)
+    marks = _mark(maxima, lanes, floor, CHUNKS, LANES)
+    count = _append(hot_list, 0, lanes, marks, CHUNKS, LANES)
     tl.debug_barrier()
     # With too many to list, visit them all. Cold chunks may then be read before or after they
     # are overwritten, and lie under the floor either way.
@@ -143,57 +145,74 @@ def _list_hot_chunks(is_hot, hot_list):
 
 
 @triton.jit
-def _load_hot(hot, first, VOCAB: tl.constexpr, DEPTH: tl.constexpr):
-    """A tile of hot chunks, from the `first` on: values, token ids, and which of them exist."""
-    row, hot_list, count = hot
-    slots = first + tl.arange(0, TILE // (DEPTH * WIDTH))
-    listed = tl.load(hot_list + slots, slots < LISTED, 0).to(tl.int32)
-    chunks = tl.where(count <= LISTED, listed, slots)
-    within = tl.arange(0, DEPTH * WIDTH)
-    ids = (chunks * WIDTH)[:, None] + (within // WIDTH * STRIPE + within % WIDTH)[None, :]
-    exists = (slots < count)[:, None] & (ids < VOCAB)
-    return tl.load(row + ids, exists, -INF).to(tl.float32), ids, exists
+def _hot_starts(hot, slots, VOCAB: tl.constexpr):
+    """The first token of each of these hot chunks. Spare slots start beyond the row."""
+    hot_list, count = hot
+    chunks = tl.where(count <= LISTED, tl.load(hot_list + slots % LISTED), slots)
+    return tl.where(slots < count, chunks, (VOCAB + WIDTH - 1) // WIDTH) * WIDTH
 
 
 @triton.jit
-def _list_survivors(
-    hot, floor, survivors, VOCAB: tl.constexpr, DEPTH: tl.constexpr, DRAW: tl.constexpr
-):
+def _list_survivors(row, hot, floor, survivors, VOCAB: tl.constexpr, DRAW: tl.constexpr):
     """Masks what lies under the floor, lists as much of the rest as fits, and counts it all."""
+    lanes = tl.arange(0, LANES)
     count = 0
-    for first in range(0, hot[2], TILE // (DEPTH * WIDTH)):
-        values, ids, exists = _load_hot(hot, first, VOCAB, DEPTH)
-        survives = values >= floor
+    for first in range(0, hot[1], LANES // WIDTH):
+        columns = _hot_starts(hot, first + lanes // WIDTH, VOCAB) + lanes % WIDTH
+        marks = _mark(row, columns, floor, VOCAB, STRIPE)
+        count = _append(survivors, count, columns, marks, VOCAB, STRIPE)
         if not DRAW:
-            tl.store(hot[0] + ids, tl.where(survives, values, -INF), exists)
-        #COMPACT
-        ones = survives.to(tl.int32)
-        per_column = tl.sum(ones, 0)
-        slots = (count + tl.cumsum(per_column) - per_column)[None, :] + tl.cumsum(ones, 0) - 1
-        tl.store(survivors + slots, ids, survives & (slots < LISTED))
-        count += tl.sum(per_column)
-        #END
+            for step in tl.static_range((VOCAB + STRIPE - 1) // STRIPE):
+                under = (marks[0] >> step & 1 == 0) & (columns < VOCAB - step * STRIPE)
+                tl.store(row + columns + step * STRIPE, -INF, under)
     tl.debug_barrier()
     return count
 
 
 @triton.jit
-def _settle_listed(row, survivors, count, k, p, uniform, DRAW: tl.constexpr):
+def _mark(values, starts, floor, END: tl.constexpr, STEP: tl.constexpr):
+    """Each lane walks from its start to END: a bit for each step that reaches the floor, and how
+    many do."""
+    bits = tl.zeros([LANES], tl.uint32 if END <= 32 * STEP else tl.uint64)
+    counts = tl.zeros([LANES], tl.int32)
+    for step in tl.static_range((END + STEP - 1) // STEP):
+        value = tl.load(values + starts + step * STEP, starts < END - step * STEP, -INF)
+        reaches = value.to(tl.float32) >= floor
+        bits |= reaches.to(bits.dtype) << step
+        counts += reaches.to(tl.int32)
+    return bits, counts
+
+
+@triton.jit
+def _append(entries, length, starts, marks, END: tl.constexpr, STEP: tl.constexpr):
+    """Adds the marked places to a list. Returns its new length, with what did not fit."""
+    bits, counts = marks
+    slots = length + tl.cumsum(counts) - counts
+    for step in tl.static_range((END + STEP - 1) // STEP):
+        marked = bits >> step & 1 == 1
+        tl.store(entries + slots, starts + step * STEP, marked & (slots < LISTED))
+        slots += marked.to(tl.int32)
+    return length + tl.sum(counts)
+
+
+@triton.jit
+def _settle_listed(row, survivors, count, k, p, uniform, SIZE: tl.constexpr, DRAW: tl.constexpr):
     """Compares every survivor with every other, which at this size is quicker than a sort."""
-    values, ids = _load_listed(row, survivors, count, 0, LISTED)
-    exists = tl.arange(0, LISTED) < count
-    beaten_by = tl.zeros([LISTED], tl.int32)
+    values, ids = _load_listed(row, survivors, count, 0, SIZE)
+    exists = tl.arange(0, SIZE) < count
+    beaten_by = tl.zeros([SIZE, RIVALS], tl.int32)
     for first in range(0, count, RIVALS):
         rivals, _ = _load_listed(row, survivors, count, first, RIVALS)
-        beaten_by += tl.sum((rivals[:, None] > values[None, :]).to(tl.int32), 0)
-    kth = tl.min(tl.where(exists & (beaten_by < k), values, INF))
+        beaten_by += (rivals[None, :] > values[:, None]).to(tl.int32)
+    kth = tl.min(tl.where(exists & (tl.sum(beaten_by, 1) < k), values, INF))
     peak = tl.max(values)
     keys = _key(values, ids)
-    mass = tl.zeros([LISTED], tl.float32)  # Of the top k, up to and including each key.
+    masses = tl.zeros([SIZE, RIVALS], tl.float32)
     for first in range(0, count, RIVALS):
         rivals, rival_ids = _load_listed(row, survivors, count, first, RIVALS)
-        reaches = _key(rivals, rival_ids)[:, None] <= keys[None, :]
-        mass += tl.sum(tl.where(reaches, _weight(rivals, kth, peak)[:, None], 0.0), 0)
+        counted = _key(rivals, rival_ids)[None, :] <= keys[:, None]
+        masses += tl.where(counted, _weight(rivals, kth, peak)[None, :], 0.0)
+    mass = tl.sum(masses, 1)  # Of the top k, up to and including each key.
     total = tl.max(mass)
     kept = (values >= kth) & (mass > _mass_to_drop(total, p, peak))
     token = 0
@@ -209,62 +228,72 @@ def _settle_listed(row, survivors, count, k, p, uniform, DRAW: tl.constexpr):
 @triton.jit
 def _load_listed(row, survivors, count, first, SIZE: tl.constexpr):
     slots = first + tl.arange(0, SIZE)
-    ids = tl.load(survivors + slots, slots < count, 0)
+    ids = tl.load(survivors + slots)
     return tl.load(row + ids, slots < count, -INF).to(tl.float32), ids
 
 
 @triton.jit
-def _raise_floor(hot, floor, peak, k, VOCAB: tl.constexpr, DEPTH: tl.constexpr):
+def _peak(maxima):
+    return tl.max(tl.load(maxima + tl.arange(0, CHUNKS)))
+
+
+@triton.jit
+def _load_hot(row, hot, first, VOCAB: tl.constexpr):
+    starts = _hot_starts(hot, first + tl.arange(0, LANES // WIDTH), VOCAB)
+    within = tl.arange(0, triton.next_power_of_2((VOCAB + STRIPE - 1) // STRIPE) * WIDTH)
+    ids = starts[:, None] + (within // WIDTH * STRIPE + within % WIDTH)[None, :]
+    return tl.load(row + ids, ids < VOCAB, -INF).to(tl.float32), ids
+
+
+@triton.jit
+def _raise_floor(row, hot, floor, peak, k, VOCAB: tl.constexpr):
     """Bisects until the survivors fit in the list, or the floor is the k-th value itself."""
     low, high = _ordinal(floor).to(tl.int64), _ordinal(peak).to(tl.int64)
     while low < high:
         middle = (low + high + 1) >> 1
-        reached = tl.zeros([TILE // (DEPTH * WIDTH), DEPTH * WIDTH], tl.int32)
-        for first in range(0, hot[2], TILE // (DEPTH * WIDTH)):
-            values, _, _ = _load_hot(hot, first, VOCAB, DEPTH)
-            reached += (values >= _value_of(middle)).to(tl.int32)
-        count = tl.sum(reached)
+        count = 0
+        for first in range(0, hot[1], LANES // WIDTH):
+            values, _ = _load_hot(row, hot, first, VOCAB)
+            count += tl.sum((values >= _value_of(middle)).to(tl.int32))
         low = tl.where(count >= k, middle, low)
         high = tl.where(count < k, middle - 1, tl.where(count <= LISTED, middle, high))
     return _value_of(low)
 
 
 @triton.jit
-def _settle_unlisted(
-    hot, kth, peak, p, uniform, VOCAB: tl.constexpr, DEPTH: tl.constexpr, DRAW: tl.constexpr
-):
-    """For hundreds of ties at the k-th value: bisects over keys, a pass over the row each step."""
-    total = _mass_up_to(hot, NO_KEY, kth, peak, VOCAB, DEPTH)
-    cut = _first_key_beyond(hot, _mass_to_drop(total, p, peak), kth, peak, VOCAB, DEPTH)
+def _settle_unlisted(row, hot, kth, peak, p, uniform, VOCAB: tl.constexpr, DRAW: tl.constexpr):
+    """For hundreds of ties at the k-th value: bisects over keys, with a pass for each step."""
+    total = _mass_up_to(row, hot, NO_KEY, kth, peak, VOCAB)
+    cut = _first_key_beyond(row, hot, _mass_to_drop(total, p, peak), kth, peak, VOCAB)
     token = 0
     if DRAW:
-        target = _drawn_mass(_mass_up_to(hot, cut - 1, kth, peak, VOCAB, DEPTH), total, uniform)
-        token = _id_of(_first_key_beyond(hot, target, kth, peak, VOCAB, DEPTH), True)
+        target = _drawn_mass(_mass_up_to(row, hot, cut - 1, kth, peak, VOCAB), total, uniform)
+        token = _id_of(_first_key_beyond(row, hot, target, kth, peak, VOCAB), True)
     else:
-        for first in range(0, hot[2], TILE // (DEPTH * WIDTH)):
-            values, ids, exists = _load_hot(hot, first, VOCAB, DEPTH)
-            tl.store(hot[0] + ids, tl.where(_key(values, ids) >= cut, values, -INF), exists)
+        for first in range(0, hot[1], LANES // WIDTH):
+            values, ids = _load_hot(row, hot, first, VOCAB)
+            tl.store(row + ids, tl.where(_key(values, ids) >= cut, values, -INF), ids < VOCAB)
     return token
 
 
 @triton.jit
-def _first_key_beyond(hot, mass, kth, peak, VOCAB: tl.constexpr, DEPTH: tl.constexpr):
+def _first_key_beyond(row, hot, mass, kth, peak, VOCAB: tl.constexpr):
     low = _key(kth, 0)
     high = tl.where(mass < 0, low, _key(peak, VOCAB - 1))
     while low < high:
         middle = (low >> 1) + (high >> 1) + (low & high & 1)  # Their sum could overflow.
-        beyond = _mass_up_to(hot, middle, kth, peak, VOCAB, DEPTH) > mass
+        beyond = _mass_up_to(row, hot, middle, kth, peak, VOCAB) > mass
         low, high = tl.where(beyond, low, middle + 1), tl.where(beyond, middle, high)
     return low
 
 
 @triton.jit
-def _mass_up_to(hot, key, kth, peak, VOCAB: tl.constexpr, DEPTH: tl.constexpr):
-    mass = tl.zeros([TILE // (DEPTH * WIDTH), DEPTH * WIDTH], tl.float32)
-    for first in range(0, hot[2], TILE // (DEPTH * WIDTH)):
-        values, ids, _ = _load_hot(hot, first, VOCAB, DEPTH)
-        mass += tl.where(_key(values, ids) <= key, _weight(values, kth, peak), 0.0)
-    return tl.sum(mass)
+def _mass_up_to(row, hot, key, kth, peak, VOCAB: tl.constexpr):
+    mass = 0.0
+    for first in range(0, hot[1], LANES // WIDTH):
+        values, ids = _load_hot(row, hot, first, VOCAB)
+        mass += tl.sum(tl.where(_key(values, ids) <= key, _weight(values, kth, peak), 0.0))
+    return mass
 
 
 @triton.jit

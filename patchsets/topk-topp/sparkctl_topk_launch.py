@@ -14,23 +14,16 @@ from triton.compiler import ASTSource
 import sparkctl_topk_kernels as kernels
 
 INTERPRETED = triton.knobs.runtime.interpret
-TYPES = {
-    torch.float32: "fp32",
-    torch.bfloat16: "bf16",
-    torch.float16: "fp16",
-    torch.int32: "i32",
-    torch.int64: "i64",
-}
+_TYPES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
 _SCRATCH = kernels.SCRATCH.value
 _PARTS = kernels.STRIPE.value // kernels.COLUMNS.value
-_WARPS = {"find_maxima": 2, "select": 8}
+_WARPS = {"find_maxima": 2, "select": kernels.LANES.value // 32}
 _FILLERS_PER_PROCESSOR = 4
 
 
 class Layout(NamedTuple):
     vocab: int
     dtype: torch.dtype
-    k_dtype: torch.dtype
     aligned: bool
     """Whether every row starts on a 16-byte boundary."""
 
@@ -39,21 +32,9 @@ class Layout(NamedTuple):
         return triton.cdiv(self.vocab, kernels.STRIPE.value)
 
 
-def mask(logits: torch.Tensor, k: torch.Tensor, p: torch.Tensor | None) -> None:
-    plan_for(logits, k).run(logits, k, p, None, None)
-
-
-def draw(
-    logits: torch.Tensor, k: torch.Tensor, p: torch.Tensor | None, uniforms: torch.Tensor
-) -> torch.Tensor:
-    tokens = torch.empty_like(uniforms, dtype=torch.int64)
-    plan_for(logits, k).run(logits, k, p, uniforms, tokens)
-    return tokens
-
-
-def plan_for(logits: torch.Tensor, k: torch.Tensor) -> "Plan":
+def plan_for(logits: torch.Tensor) -> "Plan":
     aligned = (logits.data_ptr() | logits.stride(0) * logits.element_size()) % 16 == 0
-    return _plan(logits.get_device(), logits.shape[1], logits.dtype, k.dtype, aligned)
+    return _plan(logits.get_device(), logits.shape[1], logits.dtype, aligned)
 
 
 @cache
@@ -94,7 +75,8 @@ class Plan:
         shared = (logits, logits.stride(0), scratch)
         kernel, constants = self.kernels[0]
         kernel[rows * _PARTS, 1, 1](*shared, *constants, **stream)
-        limits = (k, scratch, 0) if p is None else (k, p, 1)
+        k_stride = k.stride(0) * k.element_size() // 4
+        limits = (k, k_stride, scratch, 0) if p is None else (k, k_stride, p, 1)
         if tokens is None:
             kernel, constants = self.kernels[1]
             programs = 1 + min(self.stripes, -(-self.fillers // rows))
@@ -136,13 +118,12 @@ class Call(NamedTuple):
 def calls(layout: Layout, major: int) -> list[Call]:
     """To find the maxima, to mask and to draw, on a card of that major compute capability."""
     pdl = major >= 9  # Programmatic dependent launch: `select` starts up while the maxima are found.
-    shared = [f"*{TYPES[layout.dtype]}", "i64", "*fp32"]
+    shared = [f"*{_TYPES[layout.dtype]}", "i64", "*fp32"]
     size = layout.dtype.itemsize
     divisors = [16, 16 // size, 16] if layout.aligned else [size, 1, 16]
-    types = [*shared, f"*{TYPES[layout.k_dtype]}", "*fp32", "i32", "*fp32", "*i64"]
-    depth = triton.next_power_of_2(layout.stripes)
+    types = [*shared, "*i32", "i32", "*fp32", "i32", "*fp32", "*i64"]
     return [
         Call(kernels.find_maxima, shared, divisors, (layout.vocab, pdl), False),
-        Call(kernels.select, types, divisors, (layout.vocab, depth, False, pdl), pdl),
-        Call(kernels.select, types, divisors, (layout.vocab, depth, True, pdl), pdl),
+        Call(kernels.select, types, divisors, (layout.vocab, False, pdl), pdl),
+        Call(kernels.select, types, divisors, (layout.vocab, True, pdl), pdl),
     ]

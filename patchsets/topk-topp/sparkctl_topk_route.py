@@ -1,0 +1,62 @@
+"""Leads vLLM's samplers to sparkctl_topk. Installed by sparkctl's topk-topp.
+
+Whether k is small must be known without waiting for the GPU. So where vLLM makes the tensor of
+each row's k, its largest value is noted on the tensor itself, from the CPU's copy. The note
+travels with the tensor to the two functions that every sampler ends in, whatever lies between.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import sparkctl_topk
+
+SWITCHES = ("SPARKCTL_TOPK", "RADIANCE_TOPK_COMPOSITE")
+ENABLED = all(os.environ.get(name) != "0" for name in SWITCHES)
+
+Sampling = Callable[..., torch.Tensor]
+
+
+def note_largest(k: torch.Tensor | None, k_on_cpu: Any) -> torch.Tensor | None:
+    """A row without top-k holds the vocabulary's size, and so keeps its batch on vLLM's path."""
+    if ENABLED and k is not None:
+        k.sparkctl_largest = int(k_on_cpu.max(initial=0))
+    return k
+
+
+def inherit_largest(k: torch.Tensor, source: torch.Tensor) -> None:
+    k.sparkctl_largest = _largest(source)
+
+
+def masking(stock: Sampling) -> Sampling:
+    """Decorates vLLM's `apply_top_k_top_p`."""
+
+    @functools.wraps(stock)
+    def apply_top_k_top_p(logits: torch.Tensor, k: Any, p: Any, *more: Any, **named: Any) -> Any:
+        if sparkctl_topk.mask(logits, k, p, _largest(k)):
+            return logits
+        sparkctl_topk.prepare(logits)  # The old runner warms up with a large k: compile then too.
+        return stock(logits, k, p, *more, **named)
+
+    return apply_top_k_top_p if ENABLED else stock
+
+
+def drawing(stock: Sampling) -> Sampling:
+    """Decorates vLLM's `flashinfer_sample`, which no request with a seed reaches."""
+
+    @functools.wraps(stock)
+    def flashinfer_sample(logits: torch.Tensor, k: Any, p: Any, *more: Any, **named: Any) -> Any:
+        tokens = sparkctl_topk.draw(logits, k, p, _largest(k))
+        if tokens is not None:
+            return tokens
+        sparkctl_topk.prepare(logits)
+        return stock(logits, k, p, *more, **named)
+
+    return flashinfer_sample if ENABLED else stock
+
+
+def _largest(k: torch.Tensor | None) -> int:
+    return getattr(k, "sparkctl_largest", 0)
