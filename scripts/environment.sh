@@ -61,7 +61,7 @@ install_checkout() {
     fi
     if [[ $(cat "$installed" 2>/dev/null) != "$(<"$checkout/pyproject.toml")" ]]; then
         echo "Installing sparkctl into $venv"
-        (cd "$checkout" && "$venv/bin/python" -m pip install -q --disable-pip-version-check -e "$1")
+        (cd "$checkout" && "$venv/bin/python" -m pip install -qq -e "$1")
         cp "$checkout/pyproject.toml" "$installed"
     fi
     export PATH=$venv/bin:$PATH
