@@ -132,6 +132,9 @@ class Client:
     def metrics(self) -> Metrics:
         return read_metrics(self.server)
 
+    def has_logged(self, pattern: str) -> bool:
+        return any(found.get(pattern) for found in self.server.search_log([pattern]).values())
+
 
 def connect(server: Server, timeout: float) -> Client:
     """Find out what the server does by having it do so once."""

@@ -72,7 +72,7 @@ def comparisons(client: Client, config: ChecksConfig) -> list[Comparison[Any]]:
     text: Comparison[output_probe.OutputSample] = Comparison(
         output.CHECK,
         "output",
-        lambda before, _: output_probe.measure(client, before),
+        lambda before, _: output_probe.measure(client, before, sampling=config.output.sampling),
         lambda after, before: output.judge(config.output, after, before),
     )
     vectors: Comparison[embeddings.EmbeddingSample] = Comparison(

@@ -81,6 +81,8 @@ class OutputConfig(Switchable):
     """How much worse the model may predict a fixed text, in nats a token."""
     min_similarity: Fraction = 0.98
     """The least cosine between an embedding and the baseline's."""
+    sampling: bool = True
+    """Also send requests with top_k and top_p. Turn it off if those crash the server."""
     prompts: tuple[ExpectedAnswer, ...] = ()
     """Prompts of your own. They must be answered, however the baseline did."""
 

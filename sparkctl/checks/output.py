@@ -48,7 +48,7 @@ def judge(config: OutputConfig, after: OutputSample, before: OutputSample | None
         "baseline_loss": old_loss,
         "decode_gap": decode_gap(after),
         "known_answers": after.known_answers,
-        "draws_outside": after.draws.outside if after.draws else None,
+        "draws_outside": after.draws.outside if after.draws and after.draws.count else None,
     }
     row = Row(name="loss on a fixed text", before=old_loss, after=loss, unit="nats")
     return verdict.showing(numbers, *([row] if loss is not None else []))

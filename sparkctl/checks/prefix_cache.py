@@ -33,29 +33,33 @@ def measure(client: Client, before: CacheSample | None, attempt: int) -> CacheSa
         and before.block == sample.block
         and reaches(before, _SOUND)
     )
-    while not step_is_known and (length := _next_length(sample, client.max_length)):
-        sample = probes.extend(client, sample, length)
+    if step_is_known or reaches(sample, _SOUND) is not False:
+        return sample
+    # Hits may come in larger steps than the block. Other lengths tell that from a loss.
+    for wanted in (_longer, _just_short, _one_step):
+        length = probes.fitting_length(wanted(sample), sample.block, client.max_length)
+        if length and all(probe.length != length for probe in sample.probes):
+            sample = probes.extend(client, sample, length)
     return sample
 
 
-def _next_length(sample: CacheSample, max_length: int) -> int | None:
-    """Hits may come in larger steps than the block. Other lengths tell that from a loss."""
-    if not sample.probes:
-        return None
-    first, last = sample.probes[0], sample.probes[-1]
-    if first is last:
-        if reaches(sample, _SOUND) is not False:
-            return None
-        wanted = max(first.length * _LONGER, 0 if first.repeat.high else probes.LONGEST_STEPS)
-        longer = probes.fitting_length(int(wanted), sample.block, max_length)
-        if longer > first.length + sample.block:
-            return longer
-    if [probe for probe in sample.probes if probe.repeat.high] != [last] or not last.repeat.exact:
-        return None
-    # A prompt that ends just short of those hits gets one step fewer.
-    shorter = last.repeat.low - (0 if sample.drafter else sample.block)
-    length = probes.fitting_length(shorter, sample.block, max_length)
-    return length if length < last.length and len(sample.probes) < 3 else None
+def _longer(sample: CacheSample) -> int:
+    [probe] = sample.probes
+    return max(int(probe.length * _LONGER), 0 if probe.repeat.high else probes.LONGEST_STEPS)
+
+
+def _just_short(sample: CacheSample) -> int:
+    """Where only one count is known, a length that gets one step fewer."""
+    counts = [probe.repeat for probe in sample.probes if probe.repeat.high]
+    if len(counts) != 1 or not counts[0].exact:
+        return 0
+    return counts[0].low - (0 if sample.drafter else sample.block)
+
+
+def _one_step(sample: CacheSample) -> int:
+    """If the step is as large as it seems, the shortest prompt that must hit."""
+    step = hit_step(sample)
+    return step * (1 + sample.drafter) if step > sample.block and reaches(sample, _SOUND) else 0
 
 
 def judge(config: PrefixCacheConfig, after: CacheSample, before: CacheSample | None) -> Verdict:

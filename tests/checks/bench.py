@@ -29,6 +29,9 @@ class StandinServer(LocalServer):
         self.start(self.command(*flags), {f"STANDIN_{k}": str(v) for k, v in env.items()})
         return self
 
+    def sleep(self, seconds):
+        super().sleep(seconds / 10)
+
     def patch(self, patchset):
         for edit in patchset["edits"]:
             file = self.install.site_packages / edit["file"]

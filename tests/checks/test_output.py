@@ -41,6 +41,21 @@ def test_an_unusual_server_is_not_taken_for_a_broken_one(server, flag):
     assert standing(verdict_of(server.serve(flag), OUTPUT)) == "pass"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("device", "sampling", "expected"),
+    [("cuda", True, "fail"), ("cpu", True, "pass"), ("cuda", False, "pass")],
+)
+def test_sampling_is_left_out_where_it_would_crash_the_engine(
+    server, stock_baseline, device, sampling, expected
+):
+    server.patch(standin.edit("device", ENGINE, "with config:", f"with device_config={device},"))
+    server.patch(standin.edit("fault", *FAULTS["break top_k or top_p"]))
+    server.serve("--speculative-config=ngram")
+    verdict = verdict_of(server, only("output", {"sampling": sampling}), stock_baseline)
+    assert standing(verdict) == expected
+
+
 def test_a_playbooks_own_prompts_must_get_their_answers(server, stock_baseline):
     def asking(expect):
         return only("output", {"prompts": [{"prompt": "one two one t", "expect": expect}]})

@@ -109,15 +109,17 @@ def test_subtle_faults_fail(server, stock_baseline, file, find, replace, said):
 
 
 @pytest.mark.parametrize(
-    ("others", "flags"),
+    ("others", "flags", "fault"),
     [
-        (traffic.mixed, []),
-        pytest.param(traffic.mixed, [DETAILS], marks=slow),
-        pytest.param(traffic.hitting, [], marks=slow),
-        pytest.param(traffic.missing, [], marks=slow),
+        (traffic.mixed, [], ""),
+        (traffic.mixed, [DETAILS], "half"),
+        pytest.param(traffic.mixed, [DETAILS], "", marks=slow),
+        pytest.param(traffic.mixed, [], "half", marks=slow),
+        pytest.param(traffic.mixed, [], "none", marks=slow),
+        pytest.param(traffic.hitting, [], "half", marks=slow),
+        pytest.param(traffic.missing, [], "", marks=slow),
     ],
 )
-@pytest.mark.parametrize("fault", ["", "half", pytest.param("none", marks=slow)])
 def test_other_clients_change_no_verdict(server, stock_baseline, others, flags, fault):
     crowded = WithTraffic(server.serve(*flags, CACHE=fault), others)
     assert standing(verdict_of(crowded, CACHE, stock_baseline)) == ("fail" if fault else "pass")

@@ -109,7 +109,8 @@ def test_inconclusive_is_tried_three_times_and_lands_only_if_it_was_so_before(se
 
 
 def test_another_models_evidence_is_no_baseline(server, stock_baseline):
-    verdict = verdict_of(server.serve("other-model"), only("prefix_cache"), stock_baseline)
+    other = stock_baseline.model_copy(update={"model": "another"})
+    verdict = verdict_of(server.serve(), only("prefix_cache"), other)
     assert "no baseline" in verdict.summary
 
 

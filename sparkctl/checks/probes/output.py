@@ -80,7 +80,7 @@ class OutputSample(Record):
         return sum(bool(pattern and re.search(pattern, text)) for pattern, text in answers)
 
 
-def measure(client: Client, before: OutputSample | None) -> OutputSample:
+def measure(client: Client, before: OutputSample | None, *, sampling: bool) -> OutputSample:
     continuations = _offered(lambda: _continue(client, logprobs=1)) or _continue(client)
     own = inherited = _offered(lambda: _score_continuations(client, continuations))
     if before is None:
@@ -93,7 +93,7 @@ def measure(client: Client, before: OutputSample | None) -> OutputSample:
         own_scores=own,
         inherited_scores=inherited,
         recall=_offered(lambda: _recall(client)),
-        draws=_offered(lambda: draw(client)),
+        draws=_offered(lambda: draw(client)) if sampling else Draws(),
         chat=_offered(lambda: _chat(client)),
     )
     if sample.known_answers:
@@ -102,8 +102,7 @@ def measure(client: Client, before: OutputSample | None) -> OutputSample:
 
 
 def has_dummy_weights(client: Client) -> bool:
-    found = client.server.search_log([r"load_format\W+(?:LoadFormat\.)?(?:dummy|DUMMY)"])
-    return any(lines for matches in found.values() for lines in matches.values())
+    return client.has_logged(r"load_format\W+(?:LoadFormat\.)?(?:dummy|DUMMY)")
 
 
 def _offered(part: Callable[[], T]) -> T | None:

@@ -14,14 +14,17 @@ _TIE = 0.1
 
 
 class Draws(Record):
-    count: int
-    outside: int
+    count: int = 0
+    outside: int = 0
     """Tokens that top_k or top_p should have ruled out."""
     greedy_logprob: float | None = None
     """If every token was the likeliest one, the log of the chance of that."""
 
 
 def draw(client: Client) -> Draws:
+    # vLLM's CPU backend checks drafts against an uninitialized top_k, which kills the engine.
+    if client.metrics().has_drafter and client.has_logged(r"\bdevice_config=cpu\b"):
+        return Draws()
     by_rank = _draws(client, max_tokens=8, temperature=_HEAT, top_k=_TOP_K, top_p=1)
     by_mass = _draws(client, max_tokens=8, temperature=1, top_k=0, top_p=_TOP_P)
     outside = sum(len(_better(chosen, top)) >= _TOP_K for chosen, top in by_rank)
