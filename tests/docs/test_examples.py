@@ -1,6 +1,7 @@
 import pytest
 
 from sparkctl.errors import BadInput
+from sparkctl.inventory.variables import Variables
 from tests.docs.examples import Example, all_examples, load_example
 from tests.starter.validation import complaints
 from tests.support.needs import CHECKOUT
@@ -38,3 +39,9 @@ def test_the_checkout_names_no_host_but_the_sandboxs(project):
     project.write("inventory/sandbox.yml", "lab: {hosts: {box: }}")
     [host] = project.load().select("all")
     assert (host.name, host.groups, host.vars) == ("box", ("lab",), {})
+
+
+def test_the_manual_lists_every_variable():
+    pages = [CHECKOUT / "docs" / name for name in ("inventory.md", "connections.md")]
+    text = "".join(page.read_text("utf-8") for page in pages)
+    assert [name for name in Variables.model_fields if f"`{name}`" not in text] == []

@@ -23,7 +23,7 @@ def test_a_new_project_works_and_names_no_host(project, monkeypatch):
     assert all(map(os.path.isdir, ("inventory", "playbooks", "patchsets")))
     assert project.load().hosts == {}
     [unit] = planned_units(Selection(hosts="me@box,"))
-    assert (unit.ranks[0].name, unit.play.patchsets, unit.play.env) == ("me@box", [], {})
+    assert (unit.ranks[0].name, len(unit.play.patchsets), unit.play.env) == ("me@box", 0, {})
 
 
 def test_the_lines_that_are_commented_out_work(project):
@@ -70,7 +70,7 @@ def test_an_ansible_project_keeps_its_inventory_and_playbook(project, name):
     project.write("playbooks/site.yaml", "- {hosts: box, serial: 7}")
     assert start_project(Path()).kept == ["inventory/hosts.yml", "playbooks/site.yml"]
     [unit] = planned_units(Selection())
-    assert (unit.ranks[0].name, unit.play.serial) == ("box", ["7"])
+    assert (unit.ranks[0].name, *unit.play.serial) == ("box", "7")
 
 
 def test_a_file_in_the_way_is_named(project):

@@ -3,14 +3,19 @@ from typing import Annotated
 
 import typer
 
-from sparkctl.cli import options
+from sparkctl.cli import completion, options
 from sparkctl.cli.output import print_json, say
 from sparkctl.cli.patchset.outcomes import outcomes_json, show_outcomes
 from sparkctl.errors import Exit
 from sparkctl.text import counted
 
 Names = Annotated[
-    list[str], typer.Argument(metavar="NAME_OR_DIR...", help="Patch sets to add, in order.")
+    list[str],
+    typer.Argument(
+        metavar="NAME_OR_DIR...",
+        help="Patch sets to add, in order.",
+        autocompletion=completion.patchsets,
+    ),
 ]
 Root = Annotated[Path, typer.Option("--root", metavar="SITE_PACKAGES", help="A local install.")]
 
