@@ -13,7 +13,7 @@ from sparkctl.errors import Refused
 
 CHECK = "health"
 _KEY_HINT = "Set vllm_api_key in the inventory to the key that the server was started with."
-_LOGS_HINT = "`sparkctl logs` shows the serve log."
+_FROZEN_HINT = "The engine may be frozen. If it is only slow, raise checks.health.request_timeout."
 _FOREIGN_HINT = "Stop that process, or point vllm_url at the port that this service uses."
 _RUNNING_SERVER_TIMEOUT = 10
 # The kernel gives the boot time, from which a process's start is reckoned, in whole seconds.
@@ -87,9 +87,7 @@ class Watch:
                 )
             if problem := self._problem(host, status):
                 cause = self._cause(host) or status.detail
-                return failed(
-                    CHECK, f"{who} {problem}" + (f": {cause}" if cause else ""), _LOGS_HINT
-                )
+                return failed(CHECK, f"{who} {problem}" + (f": {cause}" if cause else ""))
         return None
 
     def explain(self, failure: ProbeFailed) -> Verdict:
@@ -103,11 +101,8 @@ class Watch:
         fatal = "encountered a fatal error"
         for host, found in self.server.search_log([fatal]).items():
             if found.get(fatal):
-                return failed(CHECK, f"the engine died: {self._cause(host)}", _LOGS_HINT)
-        frozen = (
-            "The engine may be frozen. If it is only slow, raise checks.health.request_timeout."
-        )
-        return failed(CHECK, str(failure), frozen if failure.status == 0 else _LOGS_HINT)
+                return failed(CHECK, f"the engine died: {self._cause(host)}")
+        return failed(CHECK, str(failure), _FROZEN_HINT if failure.status == 0 else "")
 
     def _problem(self, host: str, status: ServiceStatus) -> str:
         first = self._first.setdefault(host, status)
@@ -140,9 +135,7 @@ def _await_answer(watch: Watch, timeout: float) -> Verdict | None:
         waited = time.monotonic() - began
         if waited >= timeout:
             last = f"status {reply.status}" if reply.status else one_line(reply.error)
-            hint = (
-                f"{_LOGS_HINT} A model that is still loading needs a longer checks.health.timeout."
-            )
+            hint = "A model that is still loading needs a longer checks.health.timeout."
             return failed(CHECK, f"/health did not answer within {timeout:g} s ({last})", hint)
         # Short requests keep an exit in sight, but a loaded host must get its chance to answer.
         patience = min(patience * 2, 8) if reply.seconds >= patience * 0.9 else 1.0
