@@ -13,6 +13,7 @@ from sparkctl.errors import SparkctlError
 from sparkctl.rollout.footprint import unserved
 from sparkctl.rollout.link import Link
 from sparkctl.rollout.planning import Plan, refuse_foreign
+from sparkctl.rollout.reports import Outcome
 from sparkctl.rollout.run import Cancelled
 from sparkctl.rollout.server import UnitServer
 from sparkctl.rollout.undo import await_return, conclude_stuck, follow_rank_0, undo
@@ -204,7 +205,7 @@ class Attempt:
         except SparkctlError as error:
             conclude_stuck(unit, error)
         else:
-            stopped_short = "refused" if unit.has_problems else "untouched"
+            stopped_short: Outcome = "refused" if unit.has_problems else "untouched"
             unit.run.conclude(unit.names, "rolled-back" if self._disturbed else stopped_short)
 
     def _restore(self) -> None:

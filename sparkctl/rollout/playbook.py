@@ -16,7 +16,7 @@ T = TypeVar("T")
 def _listed(value: object) -> object:
     if value is None:
         return []
-    return value if isinstance(value, list) else [value]
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _wave_size(value: object) -> object:
@@ -32,7 +32,7 @@ def _settable(env: dict[str, str]) -> dict[str, str]:
 
 
 WaveSize = Annotated[str, BeforeValidator(_wave_size, json_schema_input_type=int | str)]
-Lines = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Lines = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 
 
 class Use(Document):
@@ -46,21 +46,24 @@ def _named(value: object) -> object:
     return {"name": value} if isinstance(value, str) else value
 
 
+UseOrName = Annotated[Use, BeforeValidator(_named, json_schema_input_type=str | Use)]
+
+
 class Play(Document):
     name: str = ""
     hosts: Annotated[Lines, Field(min_length=1)]
     """An Ansible pattern."""
-    patchsets: list[Annotated[Use, BeforeValidator(_named, json_schema_input_type=str | Use)]] = []
+    patchsets: tuple[UseOrName, ...] = ()
     """The whole release, in order. One that is left out is removed from the hosts."""
     env: Annotated[Environment, AfterValidator(_settable)] = Field(default_factory=dict)
     """Variables for the server, which override the launcher's."""
     compile_cache: Literal["auto", "own", "shared"] = "auto"
     """Whose torch.compile cache to use. `auto` is `own` for a release that has `env`."""
     serial: Annotated[
-        list[WaveSize],
+        tuple[WaveSize, ...],
         BeforeValidator(_listed, json_schema_input_type=int | str | list[int | str]),
         Field(min_length=1),
-    ] = ["1"]
+    ] = ("1",)
     """Units in each wave. The last size repeats, and 0 means all."""
     on_failure: Literal["rollback", "halt"] = "rollback"
     """`rollback` reverts every unit that the run changed; `halt` only the one that failed."""
@@ -68,9 +71,9 @@ class Play(Document):
     """Seconds without word from the controller after which a host undoes its change."""
     drain: Annotated[float, Field(ge=0, le=86400)] = 0
     """Seconds to wait at the most for requests in flight, before a stop."""
-    before_stop: Lines = []
+    before_stop: Lines = ()
     """Shell commands for each host, such as one to leave a load balancer."""
-    after_commit: Lines = []
+    after_commit: Lines = ()
     """Shell commands for each host once it serves again, after an undo too."""
     checks: ChecksConfig = ChecksConfig()
 

@@ -12,7 +12,7 @@ from sparkctl.rollout.recipe import Recipe
 from sparkctl.transport import check_endpoint
 
 DEFAULT_PLAYBOOK = Path("playbooks", "site.yml")
-NO_PLAY = Play(hosts=["all"])
+NO_PLAY = Play(hosts=("all",))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +94,7 @@ def _playbook_path(selection: Selection) -> Path | None:
 
 
 def _load_plays(path: Path) -> list[Play]:
-    plays: list[Play] = load(path, Playbook)  # type: ignore[arg-type]
+    plays: list[Play] = load(path, Playbook)
     return plays
 
 

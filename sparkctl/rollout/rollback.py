@@ -118,6 +118,6 @@ def _usable(link: Link, record: Record) -> Release:
         raise Refused(
             f"release {change.release.id} was made for another build of vLLM, and its files would "
             f"corrupt this one, {link.survey.install.vllm_version}",
-            "`sparkctl rollout` composes a release for this build; `--to stock` removes what is left.",
+            "`sparkctl rollout` composes one for this build; `--to stock` removes what is left.",
         )
     return change.release

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sparkctl.agent.host import Host
+from sparkctl.agent.survey import Survey
 from sparkctl.rollout.footprint import Footprint
 from sparkctl.rollout.link import Link
 from sparkctl.rollout.recovery import unsettled
@@ -38,10 +39,12 @@ class Status:
 
 def read_status(link: Link) -> Status:
     survey, footprint = link.survey, Footprint(link.survey)
-    service, pending, in_flux = survey.service, survey.state.pending, unsettled(link)
+    service, in_flux = survey.service, unsettled(link)
     notes = [in_flux] if in_flux else [footprint.flaw(), footprint.staleness()]
-    notes.append((service.foreign and f"another server holds the port: {service.foreign}") or "")
-    notes.append("" if service.running else service.detail)
+    if service.foreign:
+        notes.append(f"another server holds the port: {service.foreign}")
+    if not service.running:
+        notes.append(service.detail)
     return Status(
         release=survey.state.release.id,
         patchsets=survey.state.release.patchsets,
@@ -50,14 +53,18 @@ def read_status(link: Link) -> Status:
         healthy=_is_healthy(link),
         drift=[] if in_flux else sorted(footprint.paths("drifted") + footprint.paths("reset")),
         notes=[link.run.redact(note) for note in notes if note],
-        pending=pending
-        and PendingChange(
-            pending.change.release.id, str(survey.phase), pending.change.by, pending.since
-        ),
+        pending=_pending(survey),
         holder=survey.holder,
         needs_attention=bool(in_flux) and not survey.holder,
         state_dir=survey.folder,
     )
+
+
+def _pending(survey: Survey) -> PendingChange | None:
+    if not (pending := survey.state.pending):
+        return None
+    change = pending.change
+    return PendingChange(change.release.id, str(survey.phase), change.by, pending.since)
 
 
 def _is_healthy(link: Link) -> bool | None:

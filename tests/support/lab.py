@@ -77,7 +77,7 @@ class Box:
 
     def marks(self):
         """Of the files that the server has loaded: one, unless its tree is mixed."""
-        return set(wait_for(self.loaded, f"{self.name} to answer")["marks"].values())
+        return set(wait_for(self.loaded, f"{self.name} to answer")["marks"])
 
     def tree(self):
         return snapshot(self.site)
@@ -139,11 +139,11 @@ class Lab:
         hosts = {box.name: box.variables for box in self.boxes}
         self.write("inventory/hosts.yml", {"lab": {"hosts": hosts}})
 
-    def want(self, *patchsets, **play):
+    def want(self, *written, **play):
         """Write the playbook."""
-        for patchset in patchsets:
+        for patchset in written:
             standin.write_patchset(self.project, patchset)
-        names = [patchset["name"] for patchset in patchsets]
+        names = [patchset["name"] for patchset in written]
         play = {"hosts": "lab", "patchsets": names, "checks": HEALTH_AND_LOGS, **play}
         self.write("playbooks/site.yml", [play])
 
@@ -172,7 +172,7 @@ class Lab:
         return child
 
     def finish(self, child, expect):
-        stdout, stderr = child.communicate(timeout=240)
+        stdout, stderr = child.communicate()
         assert child.returncode == expect, stdout + stderr
         return Ended(child.returncode, stdout, stderr)
 
