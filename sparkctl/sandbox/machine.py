@@ -58,8 +58,8 @@ class Machine:
             raise Refused(f"vLLM has no wheel for {self.architecture} processors", _OWN_VLLM)
         if self.architecture == "x86_64" and "avx2" not in self.cpu_flags:
             raise Refused("vLLM's CPU kernels need AVX2, which this processor lacks", _OWN_VLLM)
-        if self.glibc < (2, 28):
-            raise Refused("vLLM's wheels need glibc 2.28 or later", _OWN_VLLM)
+        if self.glibc < (2, 31):
+            raise Refused("vLLM's wheels need glibc 2.31 or later", _OWN_VLLM)
         if self.python > (3, 14):
             raise Refused("the sandbox's vLLM needs Python 3.10 to 3.14", _OWN_VLLM)
 
