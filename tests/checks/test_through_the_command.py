@@ -1,0 +1,70 @@
+"""What a user sees of the checks in a real `sparkctl rollout`."""
+
+import pytest
+
+from tests.support import standin
+
+pytestmark = pytest.mark.slow
+KEY = "k3y-of-the-server"
+
+
+def standings(ended):
+    return {each["check"]: each["outcome"] for each in ended.hosts["box1"]["checks"]}
+
+
+def test_a_missing_key_is_refused_before_any_stop(lab):
+    box = lab.add(f"--api-key={KEY}", vllm_api_key=KEY)
+    lab.serve()
+    pid = box.pid()
+    del box.variables["vllm_api_key"]
+    lab.write_inventory()
+    lab.want(standin.HARMLESS)
+    ended = lab.run("rollout", expect=1)
+    assert "vllm_api_key" in ended.stdout + ended.stderr
+    assert box.pid() == pid
+
+
+def test_a_logged_key_is_neither_shown_nor_stored(lab):
+    box = lab.add(f"--api-key={KEY}", vllm_api_key=KEY)
+    echo = {"commands": [{"run": 'echo "$VLLM_API_KEY"; exit 1'}], "performance": False}
+    lab.want(standin.HARMLESS | {"confirm": ["api_key.{30}"]}, checks=echo)
+    runs = [
+        lab.run("rollout", "--json", expect=1),
+        lab.run("rollout", "--accept", "commands", "-v"),
+        lab.run("history", "--json"),
+        lab.run("logs"),
+    ]
+    assert all("<redacted>" in run.stdout + run.stderr for run in (runs[0], runs[-1]))
+    assert not any(KEY in run.stdout + run.stderr for run in runs)
+    stored = [*box.state_folder.rglob("*"), *lab.project.glob(".sparkctl/**/*")]
+    # The server's own log is as the server wrote it.
+    ours = [path for path in stored if path.is_file() and path.parent.name != "logs"]
+    assert [path for path in ours if KEY.encode() in path.read_bytes()] == []
+
+
+def test_a_release_mends_a_dead_cache_and_verify_holds_it_to_that(lab):
+    box = lab.add()
+    floor = {"performance": False, "prefix_cache": {"min_hit_ratio": 0.9}}
+    lab.serve(standin.CACHE)
+    lab.want(standin.CACHE, standin.HARMLESS, checks=floor)
+    assert lab.run("rollout", "--json", expect=1).outcomes == ["rolled-back"]
+    lab.want(standin.CACHE, standin.HARMLESS, checks={"performance": False})
+    landed = lab.run("rollout", "--json")
+    assert (landed.outcomes, standings(landed)["prefix_cache"]) == (["committed"], "fail")
+    lab.want(standin.HARMLESS, checks=floor)
+    assert standings(lab.run("rollout", "--yes", "--json"))["prefix_cache"] == "pass"
+    pid = box.pid()
+    verified = lab.run("verify", "--json").hosts["box1"]["checks"]
+    [cache] = [each for each in verified if each["check"] == "prefix_cache"]
+    assert cache["numbers"]["baseline_repeat"] == 512
+    assert box.pid() == pid
+
+
+def test_the_before_and_after_table_is_printed(lab):
+    lab.add()
+    lab.serve()
+    lab.want(standin.HARMLESS, checks={"performance": {"max_slowdown": 1e6}})
+    shown = lab.run("rollout").stdout
+    [capacity] = [line for line in shown.splitlines() if "65,536 tokens" in line]
+    assert capacity.split()[-7:] == ["KV", "capacity", *["65,536", "tokens"] * 2, "+0%"]
+    assert "decode rate" in shown
