@@ -1,0 +1,194 @@
+"""The real controller and the real agent in one process, so that every step can be made to fail.
+
+Only the link and the server are stand-ins. The server trusts bytecode always, where Python does
+only for a source of the same size and second.
+"""
+
+import json
+import re
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import yaml
+
+from sparkctl import api
+from sparkctl.agent import gate, guard, host, inspector, serve, wire
+from sparkctl.agent.messages import ServiceStatus
+from sparkctl.agent.services.base import Service
+from sparkctl.agent.settings import Setup
+from sparkctl.agent.sites.base import parse_answer
+from sparkctl.agent.sites.directory import DirectorySite
+from sparkctl.agent.store import Store, state_folder
+from sparkctl.agent.transaction import Transaction
+from sparkctl.rollout import link
+from sparkctl.transport.client import Client
+from sparkctl.transport.pipe import Unreachable
+from tests.faults import disk, toy
+from tests.support.lab import snapshot
+
+
+class Killed(BaseException):
+    pass
+
+
+class Machine:
+    def __init__(self, folder):
+        self.folder = folder
+        self.site = toy.build(folder / "disk/site")
+        self.setup = Setup(vllm_python=str(self.site), state_dir=str(folder / "disk/state"))
+        self.store = Store(state_folder(self.setup, str(self.site)))
+        self.server = _Server(self.site, folder / "served")
+        self.reachable = True
+        self.dying = False
+
+    def tree(self):
+        return {path: facts for path, facts in snapshot(self.site).items() if ".sparkctl" not in path}
+
+    def serves(self):
+        return self.server.marks.read_text() if self.server.marks.exists() else None
+
+    def save(self):
+        return disk.image_of(self.folder)
+
+    def restore(self, image):
+        disk.put_back(self.folder, image)
+        self.reachable = True
+
+    def end_lease(self):
+        (self.store.folder / "lease.json").unlink(missing_ok=True)
+
+    def let_the_guard_act(self):
+        self.end_lease()
+        if pending := self.store.load().pending:
+            with patch.object(guard, "_note"):
+                guard.watch(guard.Orders(self.setup, str(self.store.folder), pending.change.id))
+
+    def boot(self):
+        self.server.stop()
+        self.end_lease()
+        gate.admit(Transaction(self.store, _Site(self.setup), None))
+        self.server.start()
+
+
+class Rig:
+    def __init__(self, folder, ranks=1):
+        self.project = folder / "project"
+        (self.project / "inventory").mkdir(parents=True)
+        self.machines = [Machine(folder / f"rank{rank}") for rank in range(ranks)]
+        self.selection = api.Selection(project=self.project)
+        hosts = {
+            machine.folder.name: {
+                "ansible_connection": "local",
+                "ansible_python_interpreter": machine.folder.name,
+                "vllm_python": machine.setup.vllm_python,
+                "sparkctl_state_dir": machine.setup.state_dir,
+                "vllm_cache_root": str(folder / "caches"),
+                "vllm_service": {"kind": "process", "command": "unused"},
+                **({"vllm_cluster": "all", "vllm_rank": rank} if ranks > 1 else {}),
+            }
+            for rank, machine in enumerate(self.machines)
+        }
+        (self.project / "inventory/hosts.yml").write_text(yaml.safe_dump({"all": {"hosts": hosts}}))
+
+    @contextmanager
+    def wired(self):
+        by_name = {machine.folder.name: machine for machine in self.machines}
+        by_site = {machine.setup.vllm_python: machine for machine in self.machines}
+        with ExitStack() as stack:
+            for module in (host, guard):
+                stack.enter_context(patch.object(module, "make_site", _Site))
+                server_of = lambda setup, _: by_site[setup.vllm_python].server  # noqa: E731
+                stack.enter_context(patch.object(module, "make_service", server_of))
+            machine_at = lambda endpoint, _: by_name[endpoint.python]  # noqa: E731
+            stack.enter_context(patch.multiple(link, open_pipe=machine_at, Client=_DirectClient))
+            stack.enter_context(patch.object(link, "time", _hurried_time()))
+            yield self
+
+    def roll_out(self, mark, *, failing=False, **options):
+        """A `failing` rollout gets as far as a failed check would."""
+
+        def observe(event):
+            if failing and (event.kind, event.tag) == ("step", "commit"):
+                raise api.SparkctlError("a check failed")
+
+        toy.want(self.project, mark, confirm_timeout=600)
+        return api.rollout(self.selection, yes=True, observer=observe, **options)
+
+
+class _Site(DirectorySite):
+    def __init__(self, setup):
+        super().__init__("", {"root": setup.vllm_python, "python_version": sys.version_info[:2]})
+
+    def _run_inspector(self, request):
+        return parse_answer(json.dumps(inspector.answer(request)))
+
+
+class _Server(Service):
+    def __init__(self, site, marks):
+        self.site, self.marks = site, marks
+        self.starts = []
+
+    def status(self):
+        return ServiceStatus(self.marks.exists())
+
+    def stop(self):
+        self.marks.unlink(missing_ok=True)
+
+    def start(self):
+        if self.marks.exists():
+            return
+        sources = [path for path in self.site.glob("vllm/**/*.py") if "/part_" in str(path)]
+        self.starts.append("+".join(sorted({self._load(source) for source in sources})))
+        self.marks.write_text(self.starts[-1])
+
+    def _load(self, source):
+        compiled = source.parent / "__pycache__" / f"{source.stem}.cpython.pyc"
+        code = compiled.read_text() if compiled.exists() else ""
+        if not code:
+            code = source.read_text()
+            try:
+                compiled.parent.mkdir(exist_ok=True)
+                compiled.write_text(code)
+            except OSError:
+                pass  # as Python does
+        return "".join(re.findall(r'MARK = "(\w+)"', code)) or "empty"
+
+    def search_log(self, patterns, limit):
+        return {}
+
+    def log_tail(self, lines):
+        return []
+
+
+class _DirectClient(Client):
+    def __init__(self, machine, *, silence):
+        self._machine, self._host = machine, host.Host()
+
+    def keep_lease(self, seconds):
+        pass
+
+    def send(self, verb, /, *args, **kwargs):
+        names = verb.__code__.co_varnames[1:]
+        arguments = dict(zip(names, args, strict=False)) | kwargs
+        return json.loads(wire.dumps({"verb": verb.__name__, "arguments": arguments}))
+
+    def result(self, verb, reply, patience, poll=None):
+        if self._host and self._machine.reachable:
+            try:
+                return self._decode(verb, json.loads(wire.dumps(serve._outcome(self._host, reply))))
+            except Killed:
+                self._host, self._machine.dying = None, False
+        raise Unreachable("the agent is gone")
+
+    def close(self, why=""):
+        self._host = None
+
+
+def _hurried_time():
+    slept = []
+    return SimpleNamespace(
+        monotonic=lambda: time.monotonic() + 100 * sum(slept), sleep=slept.append
+    )
