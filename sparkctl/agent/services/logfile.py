@@ -30,7 +30,7 @@ class Mark:
 @dataclass(frozen=True)
 class LogFile:
     path: Path
-    since: Mark = Mark()  # noqa: RUF009 - frozen
+    since: Mark = Mark()
 
     def mark(self) -> Mark:
         """Take this before a start that appends to the file, and pass it as `since`."""
