@@ -40,6 +40,8 @@ class Change:
     """Where a rollback leads from here: a change's id, "stock", or nowhere."""
     was_running: bool = False
     cluster: str | None = None
+    folders: tuple[str, ...] = ()
+    """Those that this change or an earlier one made, and that go again once they are empty."""
 
     def blobs(self) -> Iterator[str]:
         for move in (*self.release.files, *self.moves):

@@ -33,7 +33,7 @@ class Transaction:
             raise AgentError("another change reached the host after the plan was made; run again")
         if self.site.install().identity != change.identity:
             raise AgentError("vLLM was upgraded after the plan was made; run again")
-        change = self._with_modes(change, state)
+        change = self._with_folders(self._with_modes(change, state), state)
         try:
             self._store_blobs(change, contents)
             self.site.stage(_swap(change, state), self.store.blob)
@@ -144,6 +144,11 @@ class Transaction:
         release = replace(change.release, files=annotate(change.release.files))
         return replace(change, release=release, moves=annotate(change.moves))
 
+    def _with_folders(self, change: Change, state: State) -> Change:
+        new = self.site.missing_folders([move.path for move in change.moves if move.new])
+        earlier = state.committed.change.folders if state.committed else ()
+        return replace(change, folders=tuple(sorted(new.union(earlier))))
+
     def _require_new_files(self, change: Change) -> None:
         if self._upgraded(change):
             raise AgentError("vLLM was upgraded during the change")
@@ -168,7 +173,7 @@ class Transaction:
                 self.site.discard()
                 self.store.prune(state)
                 if self.cache_root:
-                    caches.prune(self.cache_root, before, state)
+                    caches.prune(self.cache_root, before, state, self.site)
 
 
 def _final_hashes(change: Change) -> dict[str, str | None]:
@@ -177,4 +182,4 @@ def _final_hashes(change: Change) -> dict[str, str | None]:
 
 def _swap(change: Change, state: State) -> Swap:
     old, new = state.release, change.release
-    return Swap(change.id, old.id, new.id, change.moves, old.files, new.files)
+    return Swap(change.id, old.id, new.id, change.moves, old.files, new.files, change.folders)

@@ -21,6 +21,7 @@ EXPECTED = {
     "prefix-align": {"0.20": "applies", "0.28": "upstream"},
     "turboquant-workspace": {"0.20": "not-applicable", "0.21": "applies", "0.24": "upstream"},
     "kv-group-size": {"0.20": "applies"},
+    "topk-topp": {"0.20": "not-applicable", "0.23": "applies"},
 }
 UTILS = "vllm/v1/core/kv_cache_utils.py"
 

@@ -4,6 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from .. import wire
@@ -26,6 +27,8 @@ class Swap:
     """The old release in full, from pristine."""
     new_files: Sequence[Move]
     """The new release in full, from pristine."""
+    folders: Sequence[str] = ()
+    """Those that are no part of the pristine install."""
 
 
 class Site(ABC):
@@ -72,6 +75,9 @@ class Site(ABC):
     def commit(self, swap: Swap) -> None:  # noqa: B027 - most sites have only the files
         """Make the new files last, just before the state says so. `restore` can still follow."""
 
+    def remove_servers_folder(self, folder: Path) -> None:  # noqa: B027 - most have no more rights
+        """Remove a folder on the host that the server wrote as another user."""
+
     def served_hashes(self, paths: Sequence[str]) -> dict[str, str | None] | None:
         """The running server's own files, where they can differ from what `read` gives."""
         return None
@@ -90,6 +96,10 @@ class Site(ABC):
     def modes(self, paths: Sequence[str]) -> dict[str, int]:
         """The permission bits of those that exist, where a deletion would lose them."""
         return {}
+
+    def missing_folders(self, paths: Sequence[str]) -> set[str]:
+        """The folders that writing these files would make, where an undo must remove them."""
+        return set()
 
 
 def parse_answer(output: str) -> Any:

@@ -4,7 +4,7 @@ import json
 import os
 import stat
 import subprocess
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -68,6 +68,10 @@ class DirectorySite(Site):
         targets = {path: self._resolve(path) for path in paths}
         return {path: _mode(target) for path, target in targets.items() if target.exists()}
 
+    def missing_folders(self, paths: Sequence[str]) -> set[str]:
+        folders = {str(folder) for path in paths for folder in PurePosixPath(path).parents}
+        return {folder for folder in folders if not (self.root / folder).is_dir()}
+
     def stage(self, swap: Swap, blob: Callable[[str], bytes]) -> None:
         self.discard()
         if not swap.moves:
@@ -90,14 +94,14 @@ class DirectorySite(Site):
         for move in swap.moves:
             if now[move.path] != move.new:
                 self._put(move.path, self._staged(move, "new") if move.new else None)
-        self._settle(move.path for move in swap.moves)
+        self._settle(swap)
 
     def restore(self, swap: Swap, blob: Callable[[str], bytes]) -> list[str]:
         now = self.hashes([move.path for move in swap.moves])
         for move in swap.moves:
             if now[move.path] == move.new:
                 self._put(move.path, self._original(move, blob))
-        self._settle(move.path for move in swap.moves)
+        self._settle(swap)
         return [move.path for move in swap.moves if now[move.path] not in (move.old, move.new)]
 
     def discard(self) -> None:
@@ -163,22 +167,22 @@ class DirectorySite(Site):
         durable.make_folder(target.parent, _mode(above), _owner(above))
         os.replace(staged, target)
 
-    def _settle(self, paths: Iterable[str]) -> None:
+    def _settle(self, swap: Swap) -> None:
         """Purge bytecode, drop folders left empty, and put it all on the disk."""
         folders = set()
-        for target in map(self._resolve, paths):
+        for target in (self._resolve(move.path) for move in swap.moves):
             for compiled in _bytecode(target):
                 compiled.unlink()
                 folders.add(compiled.parent)
             if not target.exists():
-                self._drop_empty_folders(target)
+                self._drop_empty_folders(target, swap.folders)
             folders.add(_nearest_folder(target))
         for folder in filter(Path.is_dir, folders):
             durable.sync(folder)
 
-    def _drop_empty_folders(self, target: Path) -> None:
+    def _drop_empty_folders(self, target: Path, made: Sequence[str]) -> None:
         """Python would import an empty folder as a package."""
-        above = [folder for folder in target.parents if self.root in folder.parents]
+        above = [folder for folder in target.parents if folder in map(self._resolve, made)]
         for folder in (target.parent / "__pycache__", *above):
             if folder.is_dir() and not folder.is_symlink() and not os.listdir(folder):
                 folder.rmdir()
