@@ -248,26 +248,26 @@ def _load_hot(row, hot, first, VOCAB: tl.constexpr):
 @triton.jit
 def _raise_floor(row, hot, floor, peak, k, VOCAB: tl.constexpr):
     """Bisects until the survivors fit in the list, or the floor is the k-th value itself."""
-    low, high = _ordinal(floor).to(tl.int64), _ordinal(peak).to(tl.int64)
-    while low < high:
-        middle = (low + high + 1) >> 1
-        count = 0
+    while floor < peak:
+        middle = _value_of((_ordinal(floor).to(tl.int64) + _ordinal(peak) + 1) >> 1)
+        count, under = 0, floor
         for first in range(0, hot[1], LANES // WIDTH):
             values, _ = _load_hot(row, hot, first, VOCAB)
-            count += tl.sum((values >= _value_of(middle)).to(tl.int32))
-        low = tl.where(count >= k, middle, low)
-        high = tl.where(count < k, middle - 1, tl.where(count <= LISTED, middle, high))
-    return _value_of(low)
+            count += tl.sum((values >= middle).to(tl.int32))
+            under = tl.maximum(under, tl.max(tl.where(values < middle, values, -INF)))
+        floor = tl.where(count >= k, middle, floor)
+        peak = tl.where(count < k, under, tl.where(count <= LISTED, middle, peak))
+    return floor
 
 
 @triton.jit
 def _settle_unlisted(row, hot, kth, peak, p, uniform, VOCAB: tl.constexpr, DRAW: tl.constexpr):
     """For hundreds of ties at the k-th value: bisects over keys, with a pass for each step."""
-    total = _mass_up_to(row, hot, NO_KEY, kth, peak, VOCAB)
+    total = _mass_up_to(row, hot, NO_KEY, kth, peak, VOCAB)[0]
     cut = _first_key_beyond(row, hot, _mass_to_drop(total, p, peak), kth, peak, VOCAB)
     token = 0
     if DRAW:
-        target = _drawn_mass(_mass_up_to(row, hot, cut - 1, kth, peak, VOCAB), total, uniform)
+        target = _drawn_mass(_mass_up_to(row, hot, cut - 1, kth, peak, VOCAB)[0], total, uniform)
         token = _id_of(_first_key_beyond(row, hot, target, kth, peak, VOCAB), True)
     else:
         for first in range(0, hot[1], LANES // WIDTH):
@@ -282,18 +282,22 @@ def _first_key_beyond(row, hot, mass, kth, peak, VOCAB: tl.constexpr):
     high = tl.where(mass < 0, low, _key(peak, VOCAB - 1))
     while low < high:
         middle = (low >> 1) + (high >> 1) + (low & high & 1)  # Their sum could overflow.
-        beyond = _mass_up_to(row, hot, middle, kth, peak, VOCAB) > mass
-        low, high = tl.where(beyond, low, middle + 1), tl.where(beyond, middle, high)
-    return low
+        reached, last, following = _mass_up_to(row, hot, middle, kth, peak, VOCAB)
+        low, high = tl.where(reached > mass, low, following), tl.where(reached > mass, last, high)
+    return high
 
 
 @triton.jit
 def _mass_up_to(row, hot, key, kth, peak, VOCAB: tl.constexpr):
-    mass = 0.0
+    """Also gives the nearest keys on both sides, so that bisection skips the gaps between keys."""
+    mass, last, following = 0.0, tl.full([], -NO_KEY, tl.int64), tl.full([], NO_KEY, tl.int64)
     for first in range(0, hot[1], LANES // WIDTH):
         values, ids = _load_hot(row, hot, first, VOCAB)
-        mass += tl.sum(tl.where(_key(values, ids) <= key, _weight(values, kth, peak), 0.0))
-    return mass
+        keys = _key(tl.where(values >= kth, values, -INF), ids)
+        mass += tl.sum(tl.where(keys <= key, _weight(values, kth, peak), 0.0))
+        last = tl.maximum(last, tl.max(tl.where(keys <= key, keys, -NO_KEY)))
+        following = tl.minimum(following, tl.min(tl.where(keys > key, keys, NO_KEY)))
+    return mass, last, following
 
 
 @triton.jit

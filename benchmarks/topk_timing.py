@@ -1,0 +1,45 @@
+"""Times a function that may overwrite its logits, on fresh logits at every call."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+Method = Callable[[torch.Tensor], object]
+CALLS_IN_A_GRAPH = 10
+
+
+def in_a_graph(method: Method, logits: torch.Tensor, replays: int = 15) -> float:
+    """Microseconds on the GPU: the median over replays of a graph of calls, each on its own copy."""
+    copies = logits.repeat(CALLS_IN_A_GRAPH, 1, 1)
+    method(copies[0])
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for copy in copies:
+            method(copy)
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    times = []
+    for _ in range(replays):
+        copies.copy_(logits)
+        torch.cuda._sleep(400_000)  # The replay is queued by the time the clock starts.
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) * 1e3 / CALLS_IN_A_GRAPH)
+    return statistics.median(times)
+
+
+def eagerly(method: Method, logits: torch.Tensor, calls: int = 200) -> float:
+    """Microseconds on the wall: the median of one call and one synchronize."""
+    copy = torch.empty_like(logits)
+    times = []
+    for _ in range(calls):
+        copy.copy_(logits)
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        method(copy)
+        torch.cuda.synchronize()
+        times.append((time.perf_counter() - start) * 1e6)
+    return statistics.median(times)
