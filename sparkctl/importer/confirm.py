@@ -9,6 +9,7 @@ from sparkctl.importer.scripts.script import parse_python
 
 _LOG_METHODS = {"info", "info_once", "warning", "warning_once"}
 _PLACEHOLDER = re.compile(r"%(?:\(\w+\))?[-#0+]*[\d*]*(?:\.[\d*]+)?[a-zA-Z]|\{[^{}]*\}")
+_MAIN = re.compile(rb"^if __name__ == ", re.MULTILINE)
 _GAP = "\0"
 _SHORTEST = 8
 
@@ -16,10 +17,16 @@ _SHORTEST = 8
 def confirm_patterns(changes: Iterable[Change]) -> list[str]:
     found: list[str] = []
     for change in changes:
-        if change.path.endswith(".py") and change.new is not None:
+        if change.path.endswith(".py") and change.new is not None and not _is_tool(change):
             stock = set(_patterns(change.old))
             found += [pattern for pattern in _patterns(change.new) if pattern not in stock]
     return list(dict.fromkeys(found))
+
+
+def _is_tool(change: Change) -> bool:
+    """Vendored kernels come with benchmarks, whose output no server prints."""
+    source = change.new or b""
+    return change.old is None and bool(_MAIN.search(source)) and b"logger." not in source
 
 
 def _patterns(source: bytes | None) -> Iterator[str]:

@@ -90,7 +90,7 @@ def import_patchset(request: Request, base: Base) -> Imported:
         altered = listed(composition.off_record)
         capture.notes.append(f"taken as the base, though not as their wheel has them: {altered}")
     capture.notes += composition.outcomes[0].detail.split("; ")[1:]
-    changes = sorted(capture.changes, key=lambda change: change.path)
+    changes = sorted(capture.changes, key=lambda change: (change.old is None, change.path))
     return Imported(
         request.folder, changes, patterns, capture.notes, capture.warnings, capture.output
     )

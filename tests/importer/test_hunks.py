@@ -49,7 +49,8 @@ def test_only_new_log_lines_that_a_server_prints_are_offered():
         b'print(f"engaged with {size} (a+b)", flush=True)\n'
         b'logger.warning_once("%d%% of the pool", share)\n'
     )
-    assert confirm_patterns([Change("x.py", old, new)]) == [
+    benchmark = Change("bench.py", None, b'if __name__ == "__main__":\n    print("many TFLOPS")\n')
+    assert confirm_patterns([Change("x.py", old, new), benchmark]) == [
         r"engaged with .* \(a\+b\)",
         "% of the pool",
     ]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sparkctl.cli import options
+from sparkctl.cli import completion, options
 from sparkctl.cli.output import print_json, say
 from sparkctl.cli.patchset import against
 from sparkctl.cli.patchset.outcomes import outcomes_json
@@ -41,7 +41,12 @@ PlayName = Annotated[
 ]
 Names = Annotated[
     list[str] | None,
-    typer.Option("--patchset", metavar="NAME_OR_DIR", help="In place of a playbook; repeatable."),
+    typer.Option(
+        "--patchset",
+        metavar="NAME_OR_DIR",
+        help="In place of a playbook; repeatable.",
+        autocompletion=completion.patchsets,
+    ),
 ]
 Python = Annotated[
     str, typer.Option("--python", metavar="PROGRAM", help="What run.sh calls: vLLM's interpreter.")

@@ -43,7 +43,10 @@ def apply_diff(source: Path, base: Base, folder: str | None = None) -> Capture:
     if patcher.misfits:
         if is_applied(every_step, pristine):
             raise Refused(f"{source.name} changes nothing: {base.label} has its result already")
-        raise Refused(_report(f"{source.name} does not fit {base.label}", patcher.misfits))
+        raise Refused(
+            _report(f"{source.name} does not fit {base.label}", patcher.misfits),
+            "Import it against the version that it was made for; `patchset port` carries it on.",
+        )
     results = (Change(path, old, patcher.files[path]) for path, old in pristine.items())
     capture.keep([change for change in results if change.old != change.new])
     return capture
