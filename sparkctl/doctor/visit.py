@@ -45,7 +45,7 @@ def _report(target: Target, targets: Sequence[Target]) -> Report:
     visit = None
     try:
         pipe = open_pipe(target.endpoint, loader.command(target.endpoint.python, "serve"))
-        with closing(Client(pipe, silence=60)) as client:
+        with closing(Client(pipe, silence=60, timeout=target.endpoint.timeout)) as client:
             visit = _Visit(target, client)
             for finding in visit.findings():
                 found.append(finding)

@@ -112,7 +112,8 @@ class Link:
     def _connect(self) -> Survey:
         endpoint = self.target.endpoint
         pipe = open_pipe(endpoint, loader.command(endpoint.python, "serve"))
-        self._client = Client(pipe, silence=min(30, max(4, self._lease / 4)))
+        silence = min(30, max(4, self._lease / 4))
+        self._client = Client(pipe, silence=silence, timeout=endpoint.timeout)
         return self._ask(lambda: None, Host.open, self.target.setup)
 
     def _claim(self) -> bool:

@@ -36,11 +36,14 @@ class HostError(Refused):
 class Client:
     """Safe to use from several threads. Once broken, it raises `Unreachable` for good."""
 
-    def __init__(self, pipe: Pipe, *, silence: float) -> None:
-        """`silence` is how long the agent's pulse may fail before the link counts as dead."""
+    def __init__(self, pipe: Pipe, *, silence: float, timeout: float = 0) -> None:
+        """`silence` is how long the agent's pulse may fail before the link counts as dead.
+
+        A slow host's long connection `timeout` also lengthens the wait for the agent's greeting.
+        """
         self._pipe = pipe
         self._silence = silence
-        self._dead_at = time.monotonic() + GREETING_PATIENCE
+        self._dead_at = time.monotonic() + max(GREETING_PATIENCE, 3 * timeout)
         self._broken: Unreachable | None = None
         self._ids = itertools.count()
         self._waiting: dict[int, Future[Any]] = {}

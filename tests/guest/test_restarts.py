@@ -87,8 +87,8 @@ def test_a_start_and_its_rollback_both_wait_for_memory_and_drop_the_page_cache(h
         shown = host.sparkctl("rollout", expect=1)
     finally:
         _reconfigure(host)
-    assert guest.run(f"cat {folder}/verdicts").stdout == "enough\nenough\n"
     assert "AttributeError" in shown
+    assert guest.run(f"cat {folder}/verdicts").stdout == "enough\nenough\n"
     assert "long ago" not in shown
     assert host.loaded()["files"] == before
 

@@ -37,7 +37,8 @@ class Agent:
             timeout=PATIENCE,
         )
         self._user = user
-        self.client = Client(open_pipe(endpoint, loader.command("python3", "serve")), silence=60)
+        pipe = open_pipe(endpoint, loader.command("python3", "serve"))
+        self.client = Client(pipe, silence=60, timeout=PATIENCE)
 
     def __call__(self, verb, *arguments):
         return self.client.result(verb, self.client.send(verb, *arguments), PATIENCE)
