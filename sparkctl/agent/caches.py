@@ -4,14 +4,18 @@ import re
 import shutil
 from pathlib import Path
 
+from .sites.base import Site
 from .state import State
 
 
-def prune(root: str, before: State, after: State) -> None:
+def prune(root: str, before: State, after: State, site: Site) -> None:
     """Only those of releases that this state has dropped: other installs may share the root."""
     for release in _releases(before) - _releases(after):
         if re.fullmatch(r"[0-9a-f]+", release):
-            shutil.rmtree(Path(root, "sparkctl", release).expanduser(), ignore_errors=True)
+            cache = Path(root, "sparkctl", release).expanduser().absolute()
+            shutil.rmtree(cache, ignore_errors=True)
+            if cache.exists():
+                site.remove_servers_folder(cache)
 
 
 def _releases(state: State) -> set[str]:

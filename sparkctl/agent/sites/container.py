@@ -20,7 +20,7 @@ from . import archive
 from .base import Site, Swap
 from .container_files import ContainerFiles
 from .image_files import ImageFiles
-from .visit import File, Rights
+from .visit import File, Rights, remove_as_root
 
 
 @dataclass(frozen=True)
@@ -115,6 +115,9 @@ class ContainerSite(Site):
             self._files.sweep(container, staged.install.root, paths)
         durable.remove(self._record)
         shutil.rmtree(self._staging, ignore_errors=True)
+
+    def remove_servers_folder(self, folder: Path) -> None:
+        remove_as_root(folder, docker.require(self._name).image, self._python)
 
     def _read(self, paths: Sequence[str]) -> dict[str, File | None]:
         if not paths:

@@ -47,7 +47,7 @@ class ContainerFiles:
             as_root = Visit.to_container(container, self._python, "--user=0")
             with contextlib.suppress(VisitFailed):
                 as_root.ask({"op": "sweep", "root": root, "paths": paths})
-            as_root.end()
+            as_root.close()
 
     def _visit(self, container: docker.Container) -> Visit:
         if container.state != "running":
@@ -68,5 +68,5 @@ class ContainerFiles:
             if any(path.endswith(_INSTALLED) for path in docker.changed_paths(container)):
                 image = cleanup.enter_context(docker.snapshot(container))
             twin = Visit.to_image(image, self._python, f"--volumes-from={container.id}:ro", *env)
-            cleanup.callback(twin.end)
+            cleanup.callback(twin.close)
             return twin.ask(request)

@@ -15,7 +15,7 @@ from ..modfolder.live import LiveFolder
 from ..settings import CommandSettings, Setup
 from .base import Site, Swap
 from .image_files import ImageFiles
-from .visit import File, Visit, VisitFailed
+from .visit import File, Visit, VisitFailed, remove_as_root
 
 _JOURNAL = f"{apply.KEPT}/{apply.JOURNAL}"
 
@@ -81,6 +81,9 @@ class ImageSite(Site):
         if self._pristine:
             self._pristine.save()
 
+    def remove_servers_folder(self, folder: Path) -> None:
+        remove_as_root(folder, self._image_files().image, self._setup.vllm_python)
+
     def served_hashes(self, paths: Sequence[str]) -> dict[str, str | None] | None:
         """With no container to look into, no file is served as it should be."""
         container = docker.find(self._settings.container) if self._settings.container else None
@@ -92,8 +95,10 @@ class ImageSite(Site):
         except VisitFailed:
             return dict.fromkeys(paths, "no running container")
         finally:
-            visit.end()
+            visit.close()
         journal = _journal(files[_JOURNAL])
+        if journal.keys() - set(paths):  # The launcher has an old copy of the folder.
+            return dict.fromkeys(paths, "another release")
         return {path: self._served_hash(path, _content(files[path]), journal) for path in paths}
 
     def _served_hash(self, path: str, served: bytes | None, journal: Any) -> str | None:

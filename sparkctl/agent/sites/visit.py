@@ -7,7 +7,7 @@ import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from .. import docker, inspector, wire
@@ -69,16 +69,13 @@ class Visit:
         request = {"op": "read", "root": root, "paths": [inside(path) for path in paths]}
         return dict(wire.decode(dict[str, File | None], self.ask(request))) if paths else {}
 
-    def end(self) -> str:
-        """Returns what it had left to say."""
+    def close(self) -> None:
         child, self._child = self._child, None
-        if child is None:
-            return ""
-        try:
-            return child.communicate(timeout=30)[0].decode(errors="replace")
-        except subprocess.TimeoutExpired:
-            child.kill()
-            return ""
+        if child:
+            try:
+                child.communicate(timeout=30)
+            except subprocess.TimeoutExpired:
+                child.kill()
 
     def _enter(self) -> "subprocess.Popen[bytes]":
         pipe = subprocess.PIPE
@@ -103,8 +100,15 @@ class Visit:
                 said = (said + line)[-600:]
         finally:
             deadline.cancel()
-        self.end()
+        self.close()
         raise VisitFailed(f"can't run {self._place}: {said.strip() or 'it gave no answer'}")
+
+
+def remove_as_root(folder: Path, image: str, python: str) -> None:
+    """What a container wrote to a mounted folder is root's, so it takes a container to remove."""
+    visit = Visit.to_image(image, python, "--user=0", f"--volume={folder.parent}:/sparkctl")
+    with contextlib.closing(visit):
+        visit.ask({"op": "remove", "folder": f"/sparkctl/{folder.name}"})
 
 
 def inside(path: str) -> str:

@@ -38,6 +38,12 @@ def sweep(root: str, paths: list[str]) -> None:
                 os.removedirs(os.path.dirname(path))
 
 
+def remove(folder: str) -> None:
+    import shutil  # Slow to import, and seldom needed.
+
+    shutil.rmtree(folder)
+
+
 def _read(path: str) -> dict[str, Any] | None:
     try:
         with open(path, "rb") as file:
@@ -53,7 +59,7 @@ def _read(path: str) -> dict[str, Any] | None:
 
 def _answer(request: dict[str, Any], inspector: dict[str, Any]) -> Any:
     importlib.invalidate_caches()
-    own: dict[str, Any] = {each.__name__: each for each in (read, cache_tag, sweep)}
+    own: dict[str, Any] = {each.__name__: each for each in (read, cache_tag, sweep, remove)}
     if request["op"] not in own:
         return inspector["answer"](request)
     try:
