@@ -18,7 +18,7 @@ from sparkctl.patching import bundled_folder, wheel_tree
 
 TARGET_SECONDS = 3.0
 RUNS = 5
-# The most patch sets apply on 0.23.0.
+# 0.23.0 has the most to analyse.
 VERSIONS = ["0.20.2", "0.23.0", "0.29.0", "0.35.0"]
 
 

@@ -16,7 +16,7 @@ from sparkctl.patching.model import Description, Edit, File, PatchSet, Variant
 
 MANIFEST = "patchset.yaml"
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_HUNK_HEADER_WITH_CR = re.compile(rb"^@@ [^\n]*\r$", re.MULTILINE)
+_HUNK_HEADER_WITH_CR = re.compile(rb"^@@ [^\n]*\r$|\A[^\n]*\r@@ ", re.MULTILINE)
 
 
 class Replacement(Document):

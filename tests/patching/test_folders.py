@@ -15,6 +15,7 @@ EDIT = "edits: [{file: f.txt, find: a, replace: b}]\n"
 DIFF = "--- a/f.txt\n+++ b/f.txt\n@@ -1,2 +1,2 @@\n é\n-a\n+b\n"
 SAVED = {
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "CR": lambda text: text.replace("\n", "\r").encode(),
     "BOM": lambda text: text.encode("utf-8-sig"),
     "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
 }
@@ -26,7 +27,7 @@ def load(project, manifest, files=None):
 
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
-def test_files_as_windows_saves_them_mean_the_same(tmp_path, save):
+def test_files_as_other_systems_save_them_mean_the_same(tmp_path, save):
     manifest = HEAD + "diff: d\nedits:\n- file: f\n  find: |\n    é\n    x\n  replace: y\n"
     assert load(tmp_path, save(manifest), {"d": save(DIFF)}) == load(
         tmp_path, manifest, {"d": DIFF}
