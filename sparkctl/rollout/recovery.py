@@ -1,8 +1,9 @@
 """Deals with what another attempt has left on a unit, or is still doing there."""
 
+from sparkctl.agent.host import Host
 from sparkctl.errors import Refused, SparkctlError
 from sparkctl.rollout.link import Link
-from sparkctl.rollout.undo import await_return, conclude_stuck, undo
+from sparkctl.rollout.undo import NotStarted, Undone, await_return, conclude_stuck, undo
 from sparkctl.rollout.unit import Unit
 
 
@@ -49,7 +50,7 @@ def recover(unit: Unit) -> bool:
     unit.hold()
     unit.begin("recover", "settling an abandoned change")
     try:
-        undone = undo(unit)
+        undone = _undo(unit)
         if undone.restarted:
             _await_return(unit)
         unit.each(Link.look)
@@ -65,8 +66,20 @@ def recover(unit: Unit) -> bool:
     return bool(found) and not decided
 
 
+# A former release that does not serve is no reason to stop: the next one may be the cure.
+
+
+def _undo(unit: Unit) -> Undone:
+    try:
+        return undo(unit)
+    except NotStarted as error:
+        unit.each(lambda link: link.call(Host.close))
+        unit.warn(f"the former release can't be started: {error.message}")
+        return Undone()
+
+
 def _await_return(unit: Unit) -> None:
     try:
         await_return(unit)
-    except SparkctlError as error:  # the release that comes next may be the cure
+    except SparkctlError as error:
         unit.warn(error.message)

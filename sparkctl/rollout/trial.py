@@ -3,61 +3,100 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from sparkctl.checks import Server
-from sparkctl.errors import Refused
-from sparkctl.patching import PatchSet
-from sparkctl.rollout.attempt import Attempt
+from sparkctl.checks import ChecksConfig, Server, await_health
+from sparkctl.errors import BadInput, Refused
+from sparkctl.patching import PatchSet, Tree
+from sparkctl.rollout.attempt import Attempt, CheckFailed
 from sparkctl.rollout.fleet import fleet_of
 from sparkctl.rollout.footprint import Footprint
 from sparkctl.rollout.link import Link
 from sparkctl.rollout.planning import Options, Plan, Planner
-from sparkctl.rollout.project import served_units
+from sparkctl.rollout.project import Assignment, served_units
+from sparkctl.rollout.recipe import names_of
 from sparkctl.rollout.recovery import recover
 from sparkctl.rollout.route import stored_recipe
 from sparkctl.rollout.run import Run
+from sparkctl.rollout.server import UnitServer
+from sparkctl.rollout.tree import HostTree
 from sparkctl.rollout.unit import Unit
 from sparkctl.rollout.waves import run_waves
 
 R = TypeVar("R")
+Vet = Callable[[Tree], None]
+"""May refuse rank 0's install, as it is now, in better words than a conflict has."""
 
 
-def try_out(run: Run, added: PatchSet, work: Callable[[Server], R]) -> dict[str, R]:
+def try_out(
+    run: Run, added: PatchSet, work: Callable[[Server], R], *, vet: Vet = lambda _: None
+) -> dict[str, R]:
     """Restart each unit with `added`, do `work`, and restart it as it was.
 
-    The results are by rank 0's name. A unit without one has its problems in the run's report.
+    A unit that serves with `added` already is not restarted. The results are by rank 0's name.
+    A unit without one has its problems in the run's report.
     """
     planner = Planner(Options())
     results: dict[str, R] = {}
 
-    def plan(unit: Unit) -> Plan:
-        unit.each(_require_intact)
-        recipe = stored_recipe(unit.head, unit.head.survey.state.release)
-        run.secrets.update(recipe.secrets)
-        planned = planner.plan(unit, recipe.plus(added))
-        if (outcome := unit.head.report.patchsets[added.name]).state == "not-applicable":
-            raise Refused(f"{added.name} {outcome.detail}")
-        return planned
+    def do_work(unit: Unit) -> None:
+        unit.begin(run.report.command, "probing")
+        results[unit.head.name] = work(UnitServer(unit))
 
     def transact(plan: Plan) -> Attempt:
         with Attempt(plan, run.report.command) as attempt:
             attempt.stage()
             attempt.stop()
             attempt.swap()
-            attempt.start()
-            plan.unit.begin(run.report.command, "probing")
-            results[plan.unit.head.name] = work(attempt.server)
+            _start_serving(attempt)
+            do_work(plan.unit)
         return attempt
 
-    with fleet_of(served_units(run.selection, whole=True), run) as fleet:
+    with fleet_of(_chosen_units(run), run) as fleet:
         fleet.require_services()
         fleet.connect()
         fleet.each(recover)
-        plans = fleet.each(plan)
+        plans = fleet.each(lambda unit: _plan(planner, unit, added, vet))
         if not fleet.has_problems:
-            run_waves(fleet, plans, transact, revert=False)
+            fleet.each(do_work, [plan.unit for plan in plans if not plan.reason])
+            run_waves(fleet, [plan for plan in plans if plan.reason], transact, revert=False)
+        for unit in fleet.units:
+            if unit.head.name in results and not unit.has_problems:
+                run.conclude(unit.names, "unchanged")
     return results
+
+
+def _chosen_units(run: Run) -> list[Assignment]:
+    units = served_units(run.selection, whole=True)
+    if run.selection.hosts is None and len(units) > 1:
+        raise BadInput(
+            f"{run.report.command} would restart {len(units)} servers",
+            f"Choose with --hosts, such as `--hosts {units[0].ranks[0].name}` or `--hosts all`.",
+        )
+    return units
+
+
+def _plan(planner: Planner, unit: Unit, added: PatchSet, vet: Vet) -> Plan:
+    unit.begin("plan", "planning")
+    unit.each(_require_intact)
+    release = unit.head.survey.state.release
+    if added.name not in names_of(release):
+        vet(HostTree(unit.head))
+    recipe = stored_recipe(unit.head, release)
+    unit.run.secrets.update(recipe.secrets)
+    planned = planner.plan(unit, recipe.plus(added))
+    if (outcome := unit.head.report.patchsets[added.name]).state == "not-applicable":
+        raise Refused(f"{added.name} {outcome.detail}")
+    return planned
 
 
 def _require_intact(link: Link) -> None:
     if flaw := Footprint(link.survey).flaw():
         raise Refused(flaw, "Run `sparkctl rollout` first.")
+
+
+def _start_serving(attempt: Attempt) -> None:
+    """A play with no checks does not wait for the model, and the work can't do without it."""
+    attempt.start()
+    if not attempt.unit.play.checks.any_on:
+        health = await_health(attempt.server, ChecksConfig(), replaces={})
+        if health.blocking:
+            raise CheckFailed.of(health)

@@ -23,6 +23,10 @@ class Undone:
     """Files that could not be put back."""
 
 
+class NotStarted(RankError):
+    """The files are back. The change stays pending, so that the guard tries the start again."""
+
+
 class _Ranks:
     """Those that can still be reached. Losing one must not keep the others from their undo."""
 
@@ -128,11 +132,16 @@ def _restore(ranks: _Ranks, was_running: bool) -> Undone:
         raise
     left = ranks.each(lambda link: link.call(Host.restore))
     ranks.require_all()
-    try:
-        if was_running:
-            ranks.unit.start()
-    finally:
-        ranks.close()
+    if was_running:
+        _start(ranks.unit)
+    ranks.close()
     ranks.require_all()
     conflicts = [RankError(host, SparkctlError(text)) for host in left for text in left[host]]
     return Undone(was_running, tuple(conflicts))
+
+
+def _start(unit: Unit) -> None:
+    try:
+        unit.start()
+    except RankError as failure:
+        raise NotStarted(failure.host, failure.error) from failure

@@ -147,6 +147,7 @@ def test_a_revert_leaves_each_host_as_it_was_found(lab):
     assert (report.exit_code, outcomes(report)) == (1, ["rolled-back"] * 3)
     assert [box.tree() for box in lab.boxes] == trees
     assert (down.loaded(), edited.marks()) == (None, {"alpha"})
+    lab.want()
     assert outcomes(api.rollback(lab.selection, overwrite=True)) == ["committed"] * 3
     assert [box.marks() for box in lab.boxes] == [{"stock"}] * 3
 

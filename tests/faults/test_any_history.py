@@ -1,0 +1,124 @@
+"""Rollouts, rollbacks, hand edits, reinstalls and kills, in any order."""
+
+import itertools
+import shutil
+from contextlib import ExitStack
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+
+from sparkctl import api
+from sparkctl.agent.state import KEPT_RECORDS
+from tests.faults import toy
+from tests.faults.rig import Killed
+from tests.faults.steps import watching
+
+MARKS = st.sampled_from(["stock", "alpha", "bravo"])
+
+
+class History(RuleBasedStateMachine):
+    def __init__(self, make_rig):
+        super().__init__()
+        self.exits = ExitStack()
+        self.rig = self.exits.enter_context(make_rig())
+        (self.machine,) = self.rig.machines
+        self.edited = self.machine.site / "vllm/part_1.py"
+        self.notes = []
+        self.numbers = itertools.count()
+
+    def teardown(self):
+        """Whatever happened, the stock files can be had back."""
+        with self.exits:
+            assert self.rig.roll_out("stock", overwrite=True).exit_code == 0
+            sources = [path for path, facts in self.machine.tree().items() if path.endswith(".py")]
+            assert len(sources) == 5
+            assert self.machine.serves() == "stock"
+
+    @rule(mark=MARKS, failing=st.booleans(), overwrite=st.booleans())
+    def roll_out(self, mark, failing, overwrite):
+        before = self.machine.tree(), self.machine.serves() is None
+        report = self.rig.roll_out(mark, failing=failing, overwrite=overwrite)
+        if report.exit_code:
+            assert report.exit_code == 1
+            assert failing or (not overwrite and "drift" in report.hosts["rank0"].problems[0].message)
+            assert (self.machine.tree(), self.machine.serves() is None) == before
+        else:
+            assert self.machine.serves() == mark
+            assert api.verify(self.rig.selection).exit_code == 0
+
+    @rule()
+    def roll_back(self):
+        before = self.machine.tree()
+        report = api.rollback(self.rig.selection, overwrite=True)
+        if report.exit_code:
+            assert (report.exit_code, self.machine.tree()) == (1, before)
+        else:
+            assert self.machine.serves() in ("stock", "alpha", "bravo")
+
+    @rule(mark=MARKS, position=st.integers(0, 110), reboot=st.booleans())
+    def lose_the_host(self, mark, position, reboot):
+        steps = itertools.count()
+
+        def before_step(_):
+            if next(steps) >= position:
+                self.machine.reachable = False
+                raise Killed
+
+        before = self.machine.tree()
+        with watching(self.machine.folder / "disk", before_step):
+            self.rig.roll_out(mark, overwrite=True)
+        self.machine.reachable = True
+        self.machine.boot() if reboot else self.machine.let_the_guard_act()
+        self.machine.let_the_guard_act()
+        assert self.machine.tree() == before or self.machine.serves() == mark
+
+    @rule()
+    def edit_by_hand(self):
+        self.notes.append(f"# note {next(self.numbers)}\n")
+        with self.edited.open("a") as file:
+            file.write(self.notes[-1])
+
+    @rule(version=st.sampled_from(["0.29.0", "0.30.0"]))
+    def reinstall(self, version):
+        """As pip does, it leaves behind the files that it did not install."""
+        site = self.machine.site
+        for folder in (*site.glob("*.dist-info"), *site.glob("vllm/__pycache__")):
+            shutil.rmtree(folder)
+        toy.build(site, version=version)
+        self.notes.clear()
+
+    @invariant()
+    def no_hand_edit_is_lost(self):
+        folder = self.machine.store.folder
+        pristine = [move.old for move in self.machine.store.load().release.files if move.old]
+        places = [self.edited, *folder.glob("kept/**/*.py"), *(folder / "blobs" / n for n in pristine)]
+        texts = "".join(path.read_text() for path in places)
+        assert [note for note in self.notes if note not in texts] == []
+
+
+def test_any_history_keeps_the_promise(make_rig):
+    quick = settings(
+        max_examples=15,
+        stateful_step_count=12,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(lambda: History(make_rig), settings=quick)
+
+
+def test_history_is_bounded_and_keeps_what_it_needs(make_rig):
+    with make_rig() as rig:
+        (machine,) = rig.machines
+        stock = machine.tree()
+        for number in range(KEPT_RECORDS + 3):
+            assert rig.roll_out(f"m{number:04}").exit_code == 0
+        state = machine.store.load()
+        assert len(state.history) == KEPT_RECORDS
+        assert {path.name for path in machine.store.folder.glob("blobs/*")} == state.blobs()
+        assert api.rollback(rig.selection, to=state.history[0].change.release.id).exit_code == 0
+        assert machine.serves() == "m0003"
+        assert api.rollback(rig.selection, to="stock").exit_code == 0
+        assert machine.tree() == stock
