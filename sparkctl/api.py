@@ -21,6 +21,7 @@ from sparkctl.rollout.rollback import roll_back
 from sparkctl.rollout.run import Observer, Run
 from sparkctl.rollout.status import Status, read_status
 from sparkctl.rollout.verify import verify_fleet
+from sparkctl.trace import Traced, trace_fleet
 
 __all__ = [
     "Answers",
@@ -36,12 +37,14 @@ __all__ = [
     "Selection",
     "SparkctlError",
     "Status",
+    "Traced",
     "history",
     "logs",
     "plan",
     "rollback",
     "rollout",
     "status",
+    "trace",
     "verify",
 ]
 
@@ -100,6 +103,16 @@ def rollback(
     run = Run("rollback", selection, observer)
     roll_back(run, Options(overwrite=overwrite, diff=diff), to)
     return run.finish()
+
+
+def trace(
+    selection: Selection = _EVERYTHING,
+    *,
+    tokens: int | None = None,
+    observer: Observer | None = None,
+) -> Traced:
+    """Restarts each server twice, unless its release has the tracer. `tokens` sizes the probes."""
+    return trace_fleet(Run("trace", selection, observer), tokens)
 
 
 def status(selection: Selection = _EVERYTHING) -> Answers[Status]:

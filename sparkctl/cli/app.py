@@ -19,6 +19,7 @@ from sparkctl.cli.rollback import rollback
 from sparkctl.cli.rollout import rollout
 from sparkctl.cli.schema import schema
 from sparkctl.cli.status import status
+from sparkctl.cli.trace import trace
 from sparkctl.cli.verify import verify
 from sparkctl.errors import Exit, SparkctlError
 
@@ -46,7 +47,7 @@ def _top(
     """Roll patches and kernels out to vLLM hosts, prove that they work, or roll back."""
 
 
-for command in (plan, rollout, verify, rollback, status, history, logs):
+for command in (plan, rollout, verify, rollback, status, history, logs, trace):
     app.command()(command)
 app.command()(hosts)
 app.command()(doctor)

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.wheels
 
 # Each state holds from its version on.
 EXPECTED = {
+    "cache-trace": {"0.20": "not-applicable", "0.26": "applies"},
     "prefix-align": {"0.20": "applies", "0.28": "upstream"},
     "turboquant-workspace": {"0.20": "not-applicable", "0.21": "applies", "0.24": "upstream"},
     "kv-group-size": {"0.20": "applies"},
