@@ -27,7 +27,7 @@ def apply_top_k_top_p(
     logits: torch.Tensor, k: torch.Tensor | None, p: torch.Tensor | None, max_top_k: int
 ) -> torch.Tensor:
     """Sets to -inf, in place, what vLLM's sort path would. A larger k goes to vLLM's own path."""
-    if k is None and p is None:
+    if (k is None and p is None) or not logits.numel():
         return logits
     if k is not None and mask(logits, k, p, max_top_k):
         return logits

@@ -105,8 +105,9 @@ def _kth_group_maximum(maxima, k, GROUPS: tl.constexpr):
 
 @triton.jit
 def _overwrite_cold(row, maxima, floor, VOCAB: tl.constexpr):
-    columns = tl.arange(0, STRIPE)
-    cold = tl.load(maxima + columns // WIDTH) < floor
+    chunks = tl.arange(0, CHUNKS)[:, None]
+    columns = chunks * WIDTH + tl.arange(0, WIDTH)[None, :]
+    cold = tl.load(maxima + chunks) < floor
     first, step = tl.program_id(1) - 1, tl.num_programs(1) - 1
     for stripe in range(first, (VOCAB + STRIPE - 1) // STRIPE, step):
         ids = stripe * STRIPE + columns
@@ -118,10 +119,14 @@ def _settle(row, maxima, floor, k, p, uniform, VOCAB: tl.constexpr, DRAW: tl.con
     survivors = (maxima + CHUNKS).to(tl.pointer_type(tl.int32))
     hot_list = (maxima + CHUNKS + LISTED).to(tl.pointer_type(tl.int16))
     hot = (hot_list, _list_hot_chunks(maxima, floor, hot_list))
-    count = _list_survivors(row, hot, floor, survivors, VOCAB, DRAW)
-    if count > LISTED:
-        floor = _raise_floor(row, hot, floor, _peak(maxima), k, VOCAB)
+    count, attempt = LISTED + 1, 0
+    while (count > LISTED) & (attempt < 3):
+        if attempt == 1:
+            floor = tl.maximum(floor, _kth_listed(row, survivors, LISTED, k, LISTED))
+        elif attempt == 2:
+            floor = _raise_floor(row, hot, floor, _peak(maxima), k, VOCAB)
         count = _list_survivors(row, hot, floor, survivors, VOCAB, DRAW)
+        attempt += 1
     if count <= 32:
         token = _settle_listed(row, survivors, count, k, p, uniform, 32, DRAW)
     elif count <= 128:
@@ -200,11 +205,7 @@ def _settle_listed(row, survivors, count, k, p, uniform, SIZE: tl.constexpr, DRA
     """Compares every survivor with every other, which at this size is quicker than a sort."""
     values, ids = _load_listed(row, survivors, count, 0, SIZE)
     exists = tl.arange(0, SIZE) < count
-    beaten_by = tl.zeros([SIZE, RIVALS], tl.int32)
-    for first in range(0, count, RIVALS):
-        rivals, _ = _load_listed(row, survivors, count, first, RIVALS)
-        beaten_by += (rivals[None, :] > values[:, None]).to(tl.int32)
-    kth = tl.min(tl.where(exists & (tl.sum(beaten_by, 1) < k), values, INF))
+    kth = tl.maximum(_kth_listed(row, survivors, count, k, SIZE), LOWEST)
     peak = tl.max(values)
     keys = _key(values, ids)
     masses = tl.zeros([SIZE, RIVALS], tl.float32)
@@ -223,6 +224,17 @@ def _settle_listed(row, survivors, count, k, p, uniform, SIZE: tl.constexpr, DRA
         tl.debug_barrier()  # Every rival has been read.
         tl.store(row + ids, -INF, exists & ~kept)
     return token
+
+
+@triton.jit
+def _kth_listed(row, survivors, count, k, SIZE: tl.constexpr):
+    """The k-th largest survivor, or -inf if there are fewer."""
+    values, _ = _load_listed(row, survivors, count, 0, SIZE)
+    reached_by = tl.zeros([SIZE, RIVALS], tl.int32)
+    for first in range(0, count, RIVALS):
+        rivals = _load_listed(row, survivors, count, first, RIVALS)[0]
+        reached_by += (rivals[None, :] >= values[:, None]).to(tl.int32)
+    return tl.max(tl.where(tl.sum(reached_by, 1) >= k, values, -INF))
 
 
 @triton.jit

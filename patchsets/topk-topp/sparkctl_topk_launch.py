@@ -106,7 +106,7 @@ class Call(NamedTuple):
             dict(zip(names[len(self.types) :], self.constants, strict=True)),
             {(place,): [["tt.divisibility", n]] for place, n in enumerate(self.divisors)},
         )
-        options = {"num_warps": _WARPS[self.kernel.__name__], "launch_pdl": self.overlaps}
+        options = {"num_warps": _WARPS[self.kernel.__name__], "launch_pdl": self.overlaps, "maxnreg": 128}
         return triton.compile(source, target, options)
 
     def load(self) -> Any:
