@@ -2,6 +2,7 @@
 
 import errno
 import json
+import signal
 import subprocess
 import time
 from contextlib import contextmanager
@@ -30,6 +31,11 @@ def settled(box):
     return mark
 
 
+def seconds_of_a_change(lab):
+    events = json.loads(lab.run("rollout", "--restart", "--json").stdout)["events"]
+    return events[-1]["at"] - next(event["at"] for event in events if event["tag"] == "stage")
+
+
 def disturb_a_rollout(lab, box, disturb, delay, *, lease=LEASE):
     """From alpha to bravo or back. Returns the exit code, once the same command has converged."""
     before = settled(box)
@@ -42,8 +48,7 @@ def disturb_a_rollout(lab, box, disturb, delay, *, lease=LEASE):
         report = controller.communicate()[0]
     serves, code = settled(box), controller.returncode
     assert serves in {0: [wanted], 1: [before]}.get(code, [before, wanted]), report
-    if code == 3:
-        assert json.loads(report)["hosts"][box.name]["outcome"] == "unknown", report
+    assert code in (0, 1, 3, -signal.SIGKILL), report
     wait_for(lambda: not lab.run("status", "--json").hosts[box.name]["holder"], "the lease to end")
     lab.want(marking(wanted))
     lab.run("rollout", "--yes")

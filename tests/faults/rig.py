@@ -164,7 +164,7 @@ class _Server(Service):
 
 
 class _DirectClient(Client):
-    def __init__(self, machine, *, silence):
+    def __init__(self, machine, **_):
         self._machine, self._host = machine, host.Host()
 
     def keep_lease(self, seconds):
