@@ -1,0 +1,49 @@
+"""scripts/demo, which checks each of its own claims and fails if one does not hold."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.needs import CHECKOUT
+from tests.transport.talk import command_lines_with, eventually
+
+pytestmark = [pytest.mark.vllm, pytest.mark.timeout(1800)]
+
+
+@pytest.fixture
+def demo(vllm_python, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("demo")
+    process = subprocess.Popen(
+        [CHECKOUT / "scripts/demo", "--python", vllm_python],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env={**os.environ, "TMPDIR": str(scratch)},
+        start_new_session=True,
+        # A shell that ran pytest in the background would have left Ctrl-C ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    with process:
+        yield process, scratch
+        process.terminate()
+    assert not any(scratch.iterdir())
+    assert not command_lines_with(str(scratch))
+
+
+def test_it_lands_one_patch_and_rolls_another_back(demo):
+    process, _ = demo
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    assert "kv-group-size: group size 4" in output
+    assert "sandbox2 never restarted" in output
+
+
+def test_ctrl_c_leaves_nothing(demo):
+    process, scratch = demo
+    assert eventually(lambda: any(scratch.glob("*/.sparkctl/sandbox/*/state/**/latest")), 900)
+    os.killpg(process.pid, signal.SIGINT)
+    output = process.communicate()[0]
+    assert process.returncode == 130, output
+    assert "Traceback" not in output
