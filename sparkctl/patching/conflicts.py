@@ -121,7 +121,7 @@ def _likely_starts(wanted: list[str], lines: list[str]) -> list[int]:
 
 
 def _marked(wanted: list[str], found: list[str], first_line: int) -> list[str]:
-    rows = []
+    rows: list[str] = []
     for tag, i, i_end, j, j_end in difflib.SequenceMatcher(None, wanted, found).get_opcodes():
         if j_end == len(found):
             j_end = min(j_end, j + i_end - i)

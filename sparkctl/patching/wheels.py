@@ -76,7 +76,7 @@ def _download(version: str, folder: Path) -> Path:
 
 def _unpack(wheel: Path, tree: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(tree, filter(_is_source, archive.infolist()))
+        archive.extractall(tree, [each for each in archive.infolist() if _is_source(each)])
 
 
 def _is_source(member: zipfile.ZipInfo) -> bool:

@@ -51,7 +51,7 @@ def expected(name, version):
 def test_every_bundled_patch_set_has_expected_states_a_readme_and_a_playbook():
     names = {manifest.parent.name for manifest in bundled_folder().glob("*/patchset.yaml")}
     assert names == EXPECTED.keys()
-    for name in names - {"cache-trace"}:  # `sparkctl trace` rolls that one out itself
+    for name in names:
         assert (bundled_folder() / name / "README.md").is_file()
         assert name in (CHECKOUT / "playbooks" / f"{name}.yml").read_text()
 
