@@ -19,7 +19,7 @@ def ensure_servers(layout: Layout, progress: Progress) -> None:
     selection = Selection(
         project=layout.project, inventory=[str(layout.inventory)], hosts="sandbox"
     )
-    run = Run("sandbox up", show, None)
+    run = Run("sandbox up", selection, show)
     with fleet_of(served_units(selection, whole=True), run) as fleet:
         fleet.connect()
         down = [
