@@ -1,6 +1,6 @@
 """The whole fault campaign, but for the guest's power cuts. The first broken promise ends it.
 
-    python -m benchmarks.faults [steps] [real]
+python -m benchmarks.faults [steps] [real]
 """
 
 import random

@@ -1,6 +1,6 @@
 """Cuts the QEMU guest's power in mid-rollout, again and again.
 
-    python -m benchmarks.power_cuts [CUTS [SEED]]
+python -m benchmarks.power_cuts [CUTS [SEED]]
 """
 
 import random

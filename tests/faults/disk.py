@@ -54,7 +54,11 @@ class Disk:
         def entries(path, inode):
             content = self._now[inode]
             if isinstance(content, bytes):
-                yield path, self._modes[inode], self._synced.get(inode, b"") if lose_data else content
+                yield (
+                    path,
+                    self._modes[inode],
+                    self._synced.get(inode, b"") if lose_data else content,
+                )
                 return
             yield path, self._modes[inode], None
             names = self._synced.get(inode, {}) if inode in lost_folders else content

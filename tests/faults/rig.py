@@ -45,7 +45,9 @@ class Machine:
         self.dying = False
 
     def tree(self):
-        return {path: facts for path, facts in snapshot(self.site).items() if ".sparkctl" not in path}
+        return {
+            path: facts for path, facts in snapshot(self.site).items() if ".sparkctl" not in path
+        }
 
     def serves(self):
         return self.server.marks.read_text() if self.server.marks.exists() else None

@@ -70,7 +70,9 @@ class Sweeps:
             if len(steps) <= position:
                 return position
             machine.reachable = True
-            with _blaming(f"{fault.__name__} at step {position}, {steps[position]}: {report.hosts}"):
+            with _blaming(
+                f"{fault.__name__} at step {position}, {steps[position]}: {report.hosts}"
+            ):
                 self._require_true(report)
                 self._require_recovery()
 

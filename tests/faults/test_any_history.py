@@ -41,7 +41,9 @@ class History(RuleBasedStateMachine):
         report = self.rig.roll_out(mark, failing=failing, overwrite=overwrite)
         if report.exit_code:
             assert report.exit_code == 1
-            assert failing or (not overwrite and "drift" in report.hosts["rank0"].problems[0].message)
+            assert failing or (
+                not overwrite and "drift" in report.hosts["rank0"].problems[0].message
+            )
             assert (self.machine.tree(), self.machine.serves() is None) == before
         else:
             assert self.machine.serves() == mark
@@ -92,7 +94,11 @@ class History(RuleBasedStateMachine):
     def no_hand_edit_is_lost(self):
         folder = self.machine.store.folder
         pristine = [move.old for move in self.machine.store.load().release.files if move.old]
-        places = [self.edited, *folder.glob("kept/**/*.py"), *(folder / "blobs" / n for n in pristine)]
+        places = [
+            self.edited,
+            *folder.glob("kept/**/*.py"),
+            *(folder / "blobs" / n for n in pristine),
+        ]
         texts = "".join(path.read_text() for path in places)
         assert [note for note in self.notes if note not in texts] == []
 

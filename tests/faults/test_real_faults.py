@@ -105,7 +105,9 @@ def test_of_two_controllers_that_start_together_one_changes_every_host(lab):
         slow_start(lab, box, 1)
     lab.want(ALPHA)
     controllers = [lab.launch("rollout", "--json") for _ in range(2)]
-    told = [controller.communicate()[0].count('"outcome": "committed"') for controller in controllers]
+    told = [
+        controller.communicate()[0].count('"outcome": "committed"') for controller in controllers
+    ]
     assert sorted(told) == [0, 2]
     assert [len(box.state()["history"]) for box in boxes] == [1, 1]
 

@@ -10,7 +10,9 @@ SERVICE = {"kind": "process", "command": "vllm serve m"}
 @pytest.fixture
 def project(lab):
     groups = {"lab": {"hosts": {"s[1:3]": None}}, "prod": {"hosts": {"p1": None}}}
-    lab.write("inventory/hosts.yml", {"all": {"vars": {"vllm_service": SERVICE}, "children": groups}})
+    lab.write(
+        "inventory/hosts.yml", {"all": {"vars": {"vllm_service": SERVICE}, "children": groups}}
+    )
     return lab
 
 

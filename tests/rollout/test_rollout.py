@@ -109,7 +109,9 @@ def test_a_host_that_was_down_is_down_again_after_a_failure(lab):
 @pytest.mark.slow
 def test_a_playbook_can_waive_a_confirmation(lab):
     lab.add()
-    lab.want({**ALPHA, "confirm": ["never logged"]}, patchsets=[{"name": "alpha", "confirm": False}])
+    lab.want(
+        {**ALPHA, "confirm": ["never logged"]}, patchsets=[{"name": "alpha", "confirm": False}]
+    )
     assert api.rollout(lab.selection).exit_code == 0
 
 
