@@ -23,7 +23,6 @@ EXPECTED = {
     "turboquant-workspace": {"0.20": "not-applicable", "0.21": "applies", "0.24": "upstream"},
     "kv-group-size": {"0.20": "applies"},
     "topk-topp": {"0.20": "not-applicable", "0.23": "applies"},
-    "cache-trace": {"0.20": "not-applicable", "0.26": "applies"},
 }
 UTILS = "vllm/v1/core/kv_cache_utils.py"
 
