@@ -28,8 +28,8 @@ _REFUSAL = "[sparkctl] ERROR: "
 _CHAINED = re.compile(r"During handling of the above|The above exception was the direct")
 
 
-def root_cause(log_lines: Sequence[str]) -> str:
-    """The engine's own exception, else the likeliest line; empty for an empty log."""
+def root_cause(log_lines: Sequence[str], ending: str = "") -> str:
+    """The engine's own exception. Failing any, how the process ended and its last line."""
     entries = [split_prefix(line) for line in log_lines]
     texts = [text for _, text in entries if text.strip()]
     for text in reversed(texts):
@@ -40,8 +40,12 @@ def root_cause(log_lines: Sequence[str]) -> str:
     native = [text for text in texts if _NATIVE.search(text) and text not in exceptions]
     # A healthy start logs tracebacks too, so an exception far from the end proves little.
     recent = [text for text in own if text in texts[-_last_words(texts) :]]
-    candidates = _announced(entries) or recent or native or exceptions or texts
-    return candidates[-1].strip() if candidates else ""
+    echoes = [text for text in exceptions if text not in own]
+    candidates = _announced(entries) or recent or native or echoes
+    if candidates:
+        return candidates[-1].strip()
+    last_line = f"its last line: {texts[-1].strip()}" if texts else ""
+    return "; ".join(filter(None, (ending, last_line)))
 
 
 def split_prefix(line: str) -> tuple[str, str]:

@@ -86,7 +86,7 @@ class Watch:
                     CHECK, f"another process has the port: {status.foreign}", _FOREIGN_HINT
                 )
             if problem := self._problem(host, status):
-                cause = self._cause(host) or status.detail
+                cause = self._cause(host, status.detail)
                 return failed(CHECK, f"{who} {problem}" + (f": {cause}" if cause else ""))
         return None
 
@@ -119,8 +119,8 @@ class Watch:
             self._first[host] = status
         return ""
 
-    def _cause(self, host: str) -> str:
-        return one_line(root_cause(self.server.log_tail(_LOG_LINES).get(host, ())), 400)
+    def _cause(self, host: str, ending: str = "") -> str:
+        return one_line(root_cause(self.server.log_tail(_LOG_LINES).get(host, ()), ending), 400)
 
 
 def _await_answer(watch: Watch, timeout: float) -> Verdict | None:

@@ -57,3 +57,9 @@ CASES = {
 @pytest.mark.parametrize(("lines", "cause"), CASES.values(), ids=CASES)
 def test_root_cause(lines, cause):
     assert root_cause(lines) == cause
+
+
+def test_a_silent_death_is_not_blamed_on_an_ordinary_line():
+    lines = ["ImportError: no triton", "Starting to load model", PARENT + "Loading shard 3"]
+    cause = root_cause(lines, "killed by SIGKILL")
+    assert cause == "killed by SIGKILL; its last line: Loading shard 3"
