@@ -13,6 +13,8 @@ from tests.patching.builders import write_tree
 from tests.support.needs import CHECKOUT
 from tests.support.wheels import official_tree
 
+RECORDED = Path(__file__).with_name("recorded")
+"""Traces from this bench, for the quick tests. A slow test holds them to the real thing."""
 FULL, SLIDING, MAMBA = ("full", 16, None), ("sliding", 16, 128), ("mamba", 16, None)
 DEFAULTS = {
     "groups": (FULL, SLIDING),
@@ -24,6 +26,7 @@ DEFAULTS = {
     "caching": True,
     "pool": 2000,
     "hash_block": None,
+    "connector": False,
 }
 
 

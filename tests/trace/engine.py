@@ -59,7 +59,7 @@ class Engine:
         self.serials = itertools.count()
         self.faults = []
 
-    def start(self, groups, retention, drafter, pins, chunk, caching, pool, hash_block):
+    def start(self, groups, retention, drafter, pins, chunk, caching, pool, hash_block, connector):
         while self.faults:
             self.faults.pop().stop()
         make = group_by_spec if hasattr(interface, "KVCacheGroupSpec") else group_by_manager
@@ -82,12 +82,13 @@ class Engine:
         hasher = kv_cache_utils.get_request_block_hasher(hash_block, sha256, **lookahead)
         self.hasher = hasher if caching else None
         self.pins, self.chunk = pins, chunk
+        self.look_up = getattr(self.cache, "get_computed_blocks" + "_for_connector" * connector)
 
     def complete(self, tokens, salt, decoded):
         name, params = f"cmpl-{next(self.serials)}", SamplingParams(max_tokens=decoded)
         request = Request(name, tokens, params, None, cache_salt=salt, block_hasher=self.hasher)
         self.cache.new_step_starts()
-        blocks, hit, boundary = self.cache.get_computed_blocks(request)
+        blocks, hit, boundary, *_ = self.look_up(request)
         if self.pins:
             request.shared_prefix_boundary = boundary
         self.step(request, hit, blocks)
