@@ -95,7 +95,9 @@ def exponential_race(logits: torch.Tensor) -> torch.Tensor:
 
 
 def measure(chosen: dict[str, Method], logits: torch.Tensor) -> Column:
-    return {name: Time(in_a_graph(m, logits), eagerly(m, logits)) for name, m in chosen.items()}
+    graph = [in_a_graph(method, logits) for method in chosen.values()]
+    eager = eagerly(list(chosen.values()), logits)
+    return dict(zip(chosen, map(Time, graph, eager), strict=True))
 
 
 def lead(column: Column, peer: str, ours: str = OURS) -> Time:

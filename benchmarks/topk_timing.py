@@ -2,12 +2,13 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
 Method = Callable[[torch.Tensor], object]
 CALLS_IN_A_GRAPH = 10
+CALLS_IN_A_TURN = 10
 
 
 def in_a_graph(method: Method, logits: torch.Tensor, replays: int = 15) -> float:
@@ -31,15 +32,20 @@ def in_a_graph(method: Method, logits: torch.Tensor, replays: int = 15) -> float
     return statistics.median(times)
 
 
-def eagerly(method: Method, logits: torch.Tensor, calls: int = 200) -> float:
-    """Microseconds on the wall: the median of one call and one synchronize."""
+def eagerly(methods: Sequence[Method], logits: torch.Tensor, rounds: int = 20) -> list[float]:
+    """Microseconds on the wall: for each method, the median of one call and one synchronize.
+
+    The methods take turns, so that a host whose speed drifts treats them alike.
+    """
     copy = torch.empty_like(logits)
-    times = []
-    for _ in range(calls):
-        copy.copy_(logits)
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        method(copy)
-        torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) * 1e6)
-    return statistics.median(times)
+    times: list[list[float]] = [[] for _ in methods]
+    for _ in range(rounds):
+        for method, seen in zip(methods, times, strict=True):
+            for _ in range(CALLS_IN_A_TURN):
+                copy.copy_(logits)
+                torch.cuda.synchronize()
+                start = time.perf_counter()
+                method(copy)
+                torch.cuda.synchronize()
+                seen.append((time.perf_counter() - start) * 1e6)
+    return [statistics.median(seen) for seen in times]

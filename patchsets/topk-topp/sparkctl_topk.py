@@ -12,12 +12,11 @@ from typing import Any
 import torch
 
 MAX_TOP_K = 128
-MAX_VOCAB = 2**19  # The kernels keep one bit of an int64 for every 8,192 tokens.
 
-_FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 _INTEGERS = (torch.int32, torch.int64)
 _WARM_UP = {"determine_available_memory", "compile_or_warm_up_model"}  # Methods of vLLM's workers.
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+_ON_NVIDIA = torch.version.hip is None
 _announced: set[str] = set()
 _plan_for: Any = None
 _broken = False
@@ -27,9 +26,9 @@ def apply_top_k_top_p(
     logits: torch.Tensor, k: torch.Tensor | None, p: torch.Tensor | None, max_top_k: int
 ) -> torch.Tensor:
     """Sets to -inf, in place, what vLLM's sort path would. A larger k goes to vLLM's own path."""
-    if (k is None and p is None) or not logits.numel():
-        return logits
     if k is not None and mask(logits, k, p, max_top_k):
+        return logits
+    if (k is None and p is None) or not logits.numel():
         return logits
     try:
         from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p as vllm_own
@@ -45,7 +44,7 @@ def mask(logits: torch.Tensor, k: torch.Tensor, p: torch.Tensor | None, max_top_
         return False
     rows = logits if logits.stride(1) == 1 else logits.contiguous()
     if plan := prepare(rows):
-        plan.run(rows, k, _packed(p), None, None)
+        plan.run(rows, k, _packed(p))
         if rows is not logits:
             logits.copy_(rows)
         _announce("masking in Triton")
@@ -79,10 +78,7 @@ def draw(
 def prepare(logits: torch.Tensor) -> Any:
     """The kernels for such logits, compiled at first sight; None where they can't run."""
     global _plan_for, _broken
-    on_nvidia = logits.is_cuda and torch.version.hip is None
-    if _broken or not (on_nvidia or _INTERPRETED):
-        return None
-    if logits.dtype not in _FLOATS or logits.shape[1] > MAX_VOCAB:
+    if _broken or not ((logits.is_cuda and _ON_NVIDIA) or _INTERPRETED):
         return None
     try:
         if _plan_for is None:
@@ -107,13 +103,15 @@ def _is_small(
 ) -> bool:
     if not 0 < max_top_k <= MAX_TOP_K:
         return False
-    rows = logits.shape[:-1]
-    if len(rows) != 1 or k.shape != rows or (p is not None and p.shape != rows):
-        shapes = [None if each is None else list(each.shape) for each in (logits, k, p)]
-        raise ValueError(f"logits, k and p must be [rows, vocabulary], [rows] and [rows]: {shapes}")
+    # The kernels take bare addresses, so nothing further on would notice a mismatch.
+    shape, device = logits.shape, logits.get_device()
+    fits = len(shape) == 2 and k.shape == (shape[0],) and k.get_device() == device
+    if not fits or (p is not None and (p.shape != k.shape or p.get_device() != device)):
+        given = [f"{list(each.shape)} on {each.device}" for each in (logits, k, p) if each is not None]
+        raise ValueError(f"k and p need one value for each row of logits, on its device: {given}")
     if k.dtype not in _INTEGERS:
         raise ValueError(f"k must be int32 or int64, not {k.dtype}")
-    return logits.numel() > 0
+    return 0 not in shape
 
 
 def _packed(p: torch.Tensor | None) -> torch.Tensor | None:

@@ -118,15 +118,16 @@ def _overwrite_cold(row, maxima, floor, VOCAB: tl.constexpr):
 def _settle(row, maxima, floor, k, p, uniform, VOCAB: tl.constexpr, DRAW: tl.constexpr):
     survivors = (maxima + CHUNKS).to(tl.pointer_type(tl.int32))
     hot_list = (maxima + CHUNKS + LISTED).to(tl.pointer_type(tl.int16))
-    hot = (hot_list, _list_hot_chunks(maxima, floor, hot_list))
-    count, attempt = LISTED + 1, 0
+    hot = _list_hot_chunks(maxima, floor, hot_list)
+    count, attempt, listed_from = LISTED + 1, 0, tl.full([], -INF, tl.float32)
     while (count > LISTED) & (attempt < 3):
         if attempt == 1:
             floor = tl.maximum(floor, _kth_listed(row, survivors, LISTED, k, LISTED))
         elif attempt == 2:
-            floor = _raise_floor(row, hot, floor, _peak(maxima), k, VOCAB)
-        count = _list_survivors(row, hot, floor, survivors, VOCAB, DRAW)
-        attempt += 1
+            floor = _raise_floor(row, floor, _peak(maxima), k, VOCAB)
+        if floor > listed_from:
+            count = _list_survivors(row, hot_list, hot, floor, survivors, VOCAB, DRAW)
+        attempt, listed_from = attempt + 1, floor
     if count <= 32:
         token = _settle_listed(row, survivors, count, k, p, uniform, 32, DRAW)
     elif count <= 128:
@@ -134,7 +135,7 @@ def _settle(row, maxima, floor, k, p, uniform, VOCAB: tl.constexpr, DRAW: tl.con
     elif count <= LISTED:
         token = _settle_listed(row, survivors, count, k, p, uniform, LISTED, DRAW)
     else:
-        token = _settle_unlisted(row, hot, floor, _peak(maxima), p, uniform, VOCAB, DRAW)
+        token = _settle_unlisted(row, floor, _peak(maxima), p, uniform, VOCAB, DRAW)
     return token
 
 
@@ -150,20 +151,14 @@ def _list_hot_chunks(maxima, floor, hot_list):
 
 
 @triton.jit
-def _hot_starts(hot, slots, VOCAB: tl.constexpr):
-    """The first token of each of these hot chunks. Spare slots start beyond the row."""
-    hot_list, count = hot
-    chunks = tl.where(count <= LISTED, tl.load(hot_list + slots % LISTED), slots)
-    return tl.where(slots < count, chunks, (VOCAB + WIDTH - 1) // WIDTH) * WIDTH
-
-
-@triton.jit
-def _list_survivors(row, hot, floor, survivors, VOCAB: tl.constexpr, DRAW: tl.constexpr):
+def _list_survivors(row, hot_list, hot, floor, survivors, VOCAB: tl.constexpr, DRAW: tl.constexpr):
     """Masks what lies under the floor, lists as much of the rest as fits, and counts it all."""
     lanes = tl.arange(0, LANES)
     count = 0
-    for first in range(0, hot[1], LANES // WIDTH):
-        columns = _hot_starts(hot, first + lanes // WIDTH, VOCAB) + lanes % WIDTH
+    for first in range(0, hot, LANES // WIDTH):
+        slots = first + lanes // WIDTH
+        chunks = tl.where(hot <= LISTED, tl.load(hot_list + slots % LISTED), slots)
+        columns = tl.where(slots < hot, chunks * WIDTH + lanes % WIDTH, VOCAB)
         marks = _mark(row, columns, floor, VOCAB, STRIPE)
         count = _append(survivors, count, columns, marks, VOCAB, STRIPE)
         if not DRAW:
@@ -219,7 +214,8 @@ def _settle_listed(row, survivors, count, k, p, uniform, SIZE: tl.constexpr, DRA
     token = 0
     if DRAW:
         target = _drawn_mass(tl.max(tl.where(kept, 0.0, mass)), total, uniform)
-        token = _id_of(tl.min(tl.where(kept & (mass > target), keys, NO_KEY)), count > 0)
+        drawn = tl.min(tl.where(kept & (mass > target), keys, NO_KEY))
+        token = tl.where(count > 0, drawn.to(tl.int32), 0)
     else:
         tl.debug_barrier()  # Every rival has been read.
         tl.store(row + ids, -INF, exists & ~kept)
@@ -250,66 +246,73 @@ def _peak(maxima):
 
 
 @triton.jit
-def _load_hot(row, hot, first, VOCAB: tl.constexpr):
-    starts = _hot_starts(hot, first + tl.arange(0, LANES // WIDTH), VOCAB)
-    within = tl.arange(0, triton.next_power_of_2((VOCAB + STRIPE - 1) // STRIPE) * WIDTH)
-    ids = starts[:, None] + (within // WIDTH * STRIPE + within % WIDTH)[None, :]
-    return tl.load(row + ids, ids < VOCAB, -INF).to(tl.float32), ids
-
-
-@triton.jit
-def _raise_floor(row, hot, floor, peak, k, VOCAB: tl.constexpr):
+def _raise_floor(row, floor, peak, k, VOCAB: tl.constexpr):
     """Bisects until the survivors fit in the list, or the floor is the k-th value itself."""
     while floor < peak:
-        middle = _value_of((_ordinal(floor).to(tl.int64) + _ordinal(peak) + 1) >> 1)
-        count, under = 0, floor
-        for first in range(0, hot[1], LANES // WIDTH):
-            values, _ = _load_hot(row, hot, first, VOCAB)
-            count += tl.sum((values >= middle).to(tl.int32))
-            under = tl.maximum(under, tl.max(tl.where(values < middle, values, -INF)))
+        middle = _halfway(floor, peak)
+        count, _, under, _ = _split(row, middle, floor, peak, VOCAB)
         floor = tl.where(count >= k, middle, floor)
         peak = tl.where(count < k, under, tl.where(count <= LISTED, middle, peak))
     return floor
 
 
 @triton.jit
-def _settle_unlisted(row, hot, kth, peak, p, uniform, VOCAB: tl.constexpr, DRAW: tl.constexpr):
-    """For hundreds of ties at the k-th value: bisects over keys, with a pass for each step."""
-    total = _mass_up_to(row, hot, NO_KEY, kth, peak, VOCAB)[0]
-    cut = _first_key_beyond(row, hot, _mass_to_drop(total, p, peak), kth, peak, VOCAB)
+def _settle_unlisted(row, kth, peak, p, uniform, VOCAB: tl.constexpr, DRAW: tl.constexpr):
+    """For hundreds of ties at the k-th value. Each step is a pass over the whole row."""
+    peaks, under_peak, _, _ = _split(row, peak, kth, peak, VOCAB)
+    total = under_peak + peaks
+    cut, dropped = _first_beyond(row, _mass_to_drop(total, p, peak), kth, peak, VOCAB)
     token = 0
     if DRAW:
-        target = _drawn_mass(_mass_up_to(row, hot, cut - 1, kth, peak, VOCAB)[0], total, uniform)
-        token = _id_of(_first_key_beyond(row, hot, target, kth, peak, VOCAB), True)
+        drawn, _ = _first_beyond(row, _drawn_mass(dropped, total, uniform), kth, peak, VOCAB)
+        token = tl.maximum(drawn, cut).to(tl.int32)
     else:
-        for first in range(0, hot[1], LANES // WIDTH):
-            values, ids = _load_hot(row, hot, first, VOCAB)
-            tl.store(row + ids, tl.where(_key(values, ids) >= cut, values, -INF), ids < VOCAB)
+        for start in range(0, VOCAB, STRIPE):
+            values, ids = _load_stripe(row, start, VOCAB)
+            kept = (values >= kth) & (_key(values, ids) >= cut)
+            tl.store(row + ids, tl.where(kept, values, -INF), ids < VOCAB)
     return token
 
 
 @triton.jit
-def _first_key_beyond(row, hot, mass, kth, peak, VOCAB: tl.constexpr):
-    low = _key(kth, 0)
-    high = tl.where(mass < 0, low, _key(peak, VOCAB - 1))
+def _first_beyond(row, mass, kth, peak, VOCAB: tl.constexpr):
+    """The key of the token that takes the running mass past `mass`, and the mass before it."""
+    low, high, before = kth, tl.where(mass < 0, kth, peak), tl.zeros([], tl.float32)
     while low < high:
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)  # Their sum could overflow.
-        reached, last, following = _mass_up_to(row, hot, middle, kth, peak, VOCAB)
-        low, high = tl.where(reached > mass, low, following), tl.where(reached > mass, last, high)
-    return high
+        _, lighter, under, over = _split(row, _halfway(low, high), kth, peak, VOCAB)
+        low, before = tl.where(lighter <= mass, over, low), tl.where(lighter <= mass, lighter, before)
+        high = tl.where(lighter <= mass, high, under)
+    weight = _weight(low, kth, peak)
+    passed = tl.where(mass < 0, 0.0, tl.minimum((mass - before) / weight, VOCAB)).to(tl.int32)
+    token, seen = 0, 0
+    for start in range(0, VOCAB, STRIPE):
+        if seen <= passed:
+            values, ids = _load_stripe(row, start, VOCAB)
+            ties = (values == low).to(tl.int32)
+            reached = (values == low) & (seen + tl.cumsum(ties) - 1 <= passed)
+            token = tl.maximum(token, tl.max(tl.where(reached, ids, 0)))
+            seen += tl.sum(ties)
+    return _key(low, token), before + passed * weight
 
 
 @triton.jit
-def _mass_up_to(row, hot, key, kth, peak, VOCAB: tl.constexpr):
-    """Also gives the nearest keys on both sides, so that bisection skips the gaps between keys."""
-    mass, last, following = 0.0, tl.full([], -NO_KEY, tl.int64), tl.full([], NO_KEY, tl.int64)
-    for first in range(0, hot[1], LANES // WIDTH):
-        values, ids = _load_hot(row, hot, first, VOCAB)
-        keys = _key(tl.where(values >= kth, values, -INF), ids)
-        mass += tl.sum(tl.where(keys <= key, _weight(values, kth, peak), 0.0))
-        last = tl.maximum(last, tl.max(tl.where(keys <= key, keys, -NO_KEY)))
-        following = tl.minimum(following, tl.min(tl.where(keys > key, keys, NO_KEY)))
-    return mass, last, following
+def _split(row, middle, kth, peak, VOCAB: tl.constexpr):
+    """How many tokens reach `middle`, the mass of the others, and the nearest value on each side,
+    with which a bisection skips the gaps between values."""
+    count, mass, under, over = 0, tl.zeros([], tl.float32), kth, peak
+    for start in range(0, VOCAB, STRIPE):
+        values = _load_stripe(row, start, VOCAB)[0]
+        count += tl.sum((values >= middle).to(tl.int32))
+        mass += tl.sum(tl.where(values < middle, _weight(values, kth, peak), 0.0))
+        under = tl.maximum(under, tl.max(tl.where(values < middle, values, -INF)))
+        over = tl.minimum(over, tl.min(tl.where(values >= middle, values, INF)))
+    return count, mass, under, over
+
+
+@triton.jit
+def _load_stripe(row, start, VOCAB: tl.constexpr):
+    ids = start + tl.arange(0, STRIPE)
+    return tl.load(row + ids, ids < VOCAB, -INF).to(tl.float32), ids
 
 
 @triton.jit
@@ -337,7 +340,9 @@ def _ordinal(values):
 
 
 @triton.jit
-def _value_of(ordinal):
+def _halfway(low, high):
+    """Halves the number of floats between the two, so that a bisection ends within 32 steps."""
+    ordinal = (_ordinal(low).to(tl.int64) + _ordinal(high) + 1) >> 1
     size = tl.abs(ordinal).to(tl.int32).to(tl.float32, bitcast=True)
     return tl.where(ordinal < 0, -size, size)
 
@@ -345,8 +350,3 @@ def _value_of(ordinal):
 @triton.jit
 def _key(values, ids):
     return (_ordinal(values).to(tl.int64) << 32) + ids
-
-
-@triton.jit
-def _id_of(key, found):
-    return tl.where(found, key.to(tl.int32), 0)

@@ -4,6 +4,7 @@
 takes longer than these kernels run. Here the layout says which, and no batch size or k is in it.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,12 +14,20 @@ from triton.compiler import ASTSource
 
 import sparkctl_topk_kernels as kernels
 
-INTERPRETED = triton.knobs.runtime.interpret
-_TYPES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
+TYPES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
+MAX_VOCAB = 64 * kernels.STRIPE.value  # A lane has one bit of an int64 for each stripe.
+
+_INTERPRETED = triton.knobs.runtime.interpret
+# The releases whose `CompiledKernel.run` is known to take the arguments that `launcher` gives it.
+_KNOWN_TRITON = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
 _SCRATCH = kernels.SCRATCH.value
 _PARTS = kernels.STRIPE.value // kernels.COLUMNS.value
 _WARPS = {"find_maxima": 2, "select": kernels.LANES.value // 32}
-_FILLERS_PER_PROCESSOR = 4
+# Lets `find_maxima` issue all its loads at once, and two programs of `select` share a processor.
+_REGISTERS = 128
+
+Launch = Callable[..., None]
+"""Takes the grid's two sizes, the stream, and the kernel's arguments without its constants."""
 
 
 class Layout(NamedTuple):
@@ -26,65 +35,6 @@ class Layout(NamedTuple):
     dtype: torch.dtype
     aligned: bool
     """Whether every row starts on a 16-byte boundary."""
-
-    @property
-    def stripes(self) -> int:
-        return triton.cdiv(self.vocab, kernels.STRIPE.value)
-
-
-def plan_for(logits: torch.Tensor) -> "Plan":
-    aligned = (logits.data_ptr() | logits.stride(0) * logits.element_size()) % 16 == 0
-    return _plan(logits.get_device(), logits.shape[1], logits.dtype, aligned)
-
-
-@cache
-def _plan(device: int, *layout: Any) -> "Plan":
-    return Plan(device, Layout(*layout))
-
-
-class Plan:
-    """The three kernels for one layout on one device."""
-
-    def __init__(self, device: int, layout: Layout) -> None:
-        self.device, self.stripes = device, layout.stripes
-        if INTERPRETED:
-            self.fillers = 2
-            self.kernels = [(call.kernel, call.constants) for call in calls(layout, 0)]
-            return
-        card = torch.cuda.get_device_properties(device)
-        self.fillers = card.multi_processor_count * _FILLERS_PER_PROCESSOR
-        self.current_stream = triton.runtime.driver.active.get_current_stream
-        with torch.cuda.device(device):
-            self.kernels = [(call.load(), call.constants) for call in calls(layout, card.major)]
-
-    def run(
-        self,
-        logits: torch.Tensor,
-        k: torch.Tensor,
-        p: torch.Tensor | None,
-        uniforms: torch.Tensor | None,
-        tokens: torch.Tensor | None,
-    ) -> None:
-        if not INTERPRETED and torch.cuda.current_device() != self.device:
-            with torch.cuda.device(self.device):
-                return self.run(logits, k, p, uniforms, tokens)
-        rows = logits.shape[0]
-        # From torch's allocator each time, which is what makes streams and graphs safe.
-        scratch = torch.empty(rows * _SCRATCH, dtype=torch.float32, device=logits.device)
-        stream = {} if INTERPRETED else {"stream": self.current_stream(self.device)}
-        shared = (logits, logits.stride(0), scratch)
-        kernel, constants = self.kernels[0]
-        kernel[rows * _PARTS, 1, 1](*shared, *constants, **stream)
-        k_stride = k.stride(0) * k.element_size() // 4
-        limits = (k, k_stride, scratch, 0) if p is None else (k, k_stride, p, 1)
-        if tokens is None:
-            kernel, constants = self.kernels[1]
-            programs = 1 + min(self.stripes, -(-self.fillers // rows))
-        else:
-            kernel, constants = self.kernels[2]
-            programs = 1
-        kernel[rows, programs, 1](*shared, *limits, uniforms, tokens, *constants, **stream)
-        return None
 
 
 class Call(NamedTuple):
@@ -106,24 +56,92 @@ class Call(NamedTuple):
             dict(zip(names[len(self.types) :], self.constants, strict=True)),
             {(place,): [["tt.divisibility", n]] for place, n in enumerate(self.divisors)},
         )
-        options = {"num_warps": _WARPS[self.kernel.__name__], "launch_pdl": self.overlaps, "maxnreg": 128}
+        warps = _WARPS[self.kernel.__name__]
+        options = {"num_warps": warps, "maxnreg": _REGISTERS, "launch_pdl": self.overlaps}
         return triton.compile(source, target, options)
-
-    def load(self) -> Any:
-        compiled = self.compile()
-        compiled[1, 1, 1]  # Loads it onto the device, and launches nothing.
-        return compiled
 
 
 def calls(layout: Layout, major: int) -> list[Call]:
     """To find the maxima, to mask and to draw, on a card of that major compute capability."""
-    pdl = major >= 9  # Programmatic dependent launch: `select` starts up while the maxima are found.
-    shared = [f"*{_TYPES[layout.dtype]}", "i64", "*fp32"]
+    pdl = major >= 9  # Programmatic dependent launch: `select` starts up behind `find_maxima`.
     size = layout.dtype.itemsize
     divisors = [16, 16 // size, 16] if layout.aligned else [size, 1, 16]
+    shared = [f"*{TYPES[layout.dtype]}", "i64", "*fp32"]
     types = [*shared, "*i32", "i32", "*fp32", "i32", "*fp32", "*i64"]
     return [
         Call(kernels.find_maxima, shared, divisors, (layout.vocab, pdl), False),
         Call(kernels.select, types, divisors, (layout.vocab, False, pdl), pdl),
         Call(kernels.select, types, divisors, (layout.vocab, True, pdl), pdl),
     ]
+
+
+def launcher(compiled: Any, constants: tuple[Any, ...], direct: bool = _KNOWN_TRITON) -> Launch:
+    compiled[1, 1, 1]  # Loads it onto the current device, and launches nothing.
+    if not direct:
+        return lambda x, y, stream, *args: compiled[x, y, 1](*args, *constants, stream=stream)
+    run, code, metadata = compiled.run, compiled.function, compiled.packed_metadata
+    return lambda x, y, stream, *args: run(
+        x, y, 1, stream, code, metadata, None, None, None, *args, *constants
+    )
+
+
+def _interpreter(call: Call) -> Launch:
+    return lambda x, y, _, *args: call.kernel[x, y](*args, *call.constants)
+
+
+class Plan:
+    """The three kernels for one layout on one device."""
+
+    def __init__(self, device: int, layout: Layout) -> None:
+        self.device = device
+        self.stripes = triton.cdiv(layout.vocab, kernels.STRIPE.value)
+        self.address: Callable[[torch.Tensor], Any]
+        if _INTERPRETED:
+            self.processors, self.address = 1, lambda tensor: tensor
+            self.current_device, self.current_stream = lambda: device, lambda _: None
+            launches = [_interpreter(call) for call in calls(layout, 0)]
+        else:
+            card = torch.cuda.get_device_properties(device)
+            self.processors, self.address = card.multi_processor_count, torch.Tensor.data_ptr
+            self.current_device = torch._C._cuda_getDevice
+            self.current_stream = torch._C._cuda_getCurrentRawStream
+            with torch.cuda.device(device):
+                launches = [launcher(c.compile(), c.constants) for c in calls(layout, card.major)]
+        self.find_maxima, self.mask, self.draw = launches
+
+    def run(
+        self,
+        logits: torch.Tensor,
+        k: torch.Tensor,
+        p: torch.Tensor | None,
+        uniforms: torch.Tensor | None = None,
+        tokens: torch.Tensor | None = None,
+    ) -> None:
+        """Masks the logits; or, given uniforms, draws the tokens."""
+        if self.current_device() != self.device:
+            with torch.cuda.device(self.device):
+                return self.run(logits, k, p, uniforms, tokens)
+        address, rows, stream = self.address, logits.shape[0], self.current_stream(self.device)
+        # From torch's allocator each time, which is what makes streams and graphs safe.
+        scratch = logits.new_empty(rows * _SCRATCH, dtype=torch.float32)
+        shared = address(logits), logits.stride(0), address(scratch)
+        self.find_maxima(rows * _PARTS, 1, stream, *shared)
+        top_k = address(k), k.stride(0) * k.itemsize // 4
+        top_p = (shared[2], 0) if p is None else (address(p), 1)
+        if uniforms is None or tokens is None:
+            # As many as start at once: a second wave would have to find the floor all over again.
+            fillers = min(self.stripes, max(2, self.processors // rows - 1))
+            return self.mask(rows, 1 + fillers, stream, *shared, *top_k, *top_p, None, None)
+        drawn = address(uniforms), address(tokens)
+        return self.draw(rows, 1, stream, *shared, *top_k, *top_p, *drawn)
+
+
+def plan_for(logits: torch.Tensor) -> Plan | None:
+    aligned = (logits.data_ptr() | logits.stride(0) * logits.itemsize) % 16 == 0
+    return _plan(logits.get_device(), logits.shape[1], logits.dtype, aligned)
+
+
+@cache
+def _plan(device: int, vocab: int, dtype: torch.dtype, aligned: bool) -> Plan | None:
+    fits = dtype in TYPES and vocab <= MAX_VOCAB
+    return Plan(device, Layout(vocab, dtype, aligned)) if fits else None

@@ -115,5 +115,5 @@ def test_no_rows(vocab):
 
 
 def test_a_k_for_another_batch_is_refused(vocab):
-    with pytest.raises(ValueError, match=r"\[rows\]: \[\[3, \d+\], \[2\], \[2\]\]"):
+    with pytest.raises(ValueError, match="one value for each row"):
         sparkctl_topk.apply_top_k_top_p(batch(normal, 3, vocab), *limits(2), 128)
