@@ -2,13 +2,18 @@
 
 Bad input raises `BadInput`, and half a cluster `Refused`, before any host is contacted. All that
 happens on hosts is in the result. An `observer` is told each event as it happens, one at a time,
-from any thread.
+from any thread. `plan`, `rollout`, `verify`, `rollback` and `trace` leave a record in the project.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import partial
+from pathlib import Path
 
 from sparkctl.errors import BadInput, Exit, Refused, SparkctlError
+from sparkctl.report import records
+from sparkctl.report.metrics import to_metrics
+from sparkctl.report.page import to_html
+from sparkctl.report.recording import Interrupted, recorded
 from sparkctl.rollout import deploy
 from sparkctl.rollout.deploy import ConfirmRemoval
 from sparkctl.rollout.history import History, read_history
@@ -31,6 +36,7 @@ __all__ = [
     "Failure",
     "History",
     "HostReport",
+    "Interrupted",
     "Log",
     "Refused",
     "Report",
@@ -39,11 +45,15 @@ __all__ = [
     "Status",
     "Traced",
     "history",
+    "load_run",
     "logs",
     "plan",
     "rollback",
     "rollout",
+    "runs",
     "status",
+    "to_html",
+    "to_metrics",
     "trace",
     "verify",
 ]
@@ -62,11 +72,12 @@ def plan(
 ) -> Report:
     run = Run("plan", selection, observer)
     options = Options(overwrite=overwrite, restart=restart, diff=diff)
-    if image is None:
-        deploy.plan(run, options)
-    else:
-        deploy.plan_image(run, options, image)
-    return run.finish()
+    with recorded(run):
+        if image is None:
+            deploy.plan(run, options)
+        else:
+            deploy.plan_image(run, options, image)
+    return run.report
 
 
 def rollout(
@@ -82,14 +93,16 @@ def rollout(
     """`yes` allows removing the patch sets that the playbook no longer lists."""
     run = Run("rollout", selection, observer)
     options = Options(overwrite=overwrite, restart=restart, diff=diff)
-    deploy.roll_out(run, options, accept, yes if callable(yes) else lambda _: yes)
-    return run.finish()
+    with recorded(run):
+        deploy.roll_out(run, options, accept, yes if callable(yes) else lambda _: yes)
+    return run.report
 
 
 def verify(selection: Selection = _EVERYTHING, *, observer: Observer | None = None) -> Report:
     run = Run("verify", selection, observer)
-    verify_fleet(run)
-    return run.finish()
+    with recorded(run):
+        verify_fleet(run)
+    return run.report
 
 
 def rollback(
@@ -101,8 +114,9 @@ def rollback(
     observer: Observer | None = None,
 ) -> Report:
     run = Run("rollback", selection, observer)
-    roll_back(run, Options(overwrite=overwrite, diff=diff), to)
-    return run.finish()
+    with recorded(run):
+        roll_back(run, Options(overwrite=overwrite, diff=diff), to)
+    return run.report
 
 
 def trace(
@@ -112,7 +126,11 @@ def trace(
     observer: Observer | None = None,
 ) -> Traced:
     """Restarts each server twice, unless its release has the tracer. `tokens` sizes the probes."""
-    return trace_fleet(Run("trace", selection, observer), tokens)
+    run = Run("trace", selection, observer)
+    with recorded(run) as more:
+        traced = trace_fleet(run, tokens)
+        more["traces"] = {host: it.model_dump(mode="json") for host, it in traced.traces.items()}
+    return traced
 
 
 def status(selection: Selection = _EVERYTHING) -> Answers[Status]:
@@ -128,3 +146,13 @@ def logs(
 ) -> Answers[Log]:
     check_pattern(grep or "")
     return ask_hosts(Run("logs", selection), partial(read_log, lines=lines, pattern=grep))
+
+
+def runs(project: Path = Path()) -> Iterator[Report]:
+    """The recorded runs, newest first. Each is read when its turn comes."""
+    return (entry.read() for entry in records.entries(project))
+
+
+def load_run(name: str = "last", project: Path = Path()) -> Report:
+    """By an id or its start, a record's path, `last`, or a command's name for its last run."""
+    return records.find(project, name)

@@ -17,6 +17,7 @@ from sparkctl.cli.output import print_json, say
 from sparkctl.cli.plan import plan
 from sparkctl.cli.rollback import rollback
 from sparkctl.cli.rollout import rollout
+from sparkctl.cli.runs import runs
 from sparkctl.cli.schema import schema
 from sparkctl.cli.status import status
 from sparkctl.cli.trace import trace
@@ -47,7 +48,7 @@ def _top(
     """Roll patches and kernels out to vLLM hosts, prove that they work, or roll back."""
 
 
-for command in (plan, rollout, verify, rollback, status, history, logs, trace):
+for command in (plan, rollout, verify, rollback, status, history, logs, runs, trace):
     app.command()(command)
 app.command()(hosts)
 app.command()(doctor)

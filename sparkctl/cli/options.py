@@ -49,3 +49,6 @@ Overwrite = Annotated[
 Restart = Annotated[
     bool, typer.Option("--restart", help="Restart and check hosts that have the release, too.")
 ]
+Page = Annotated[
+    Path | None, typer.Option("--report", metavar="FILE.html", help="Write the run as a web page.")
+]

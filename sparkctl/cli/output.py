@@ -2,8 +2,9 @@
 
 import io
 import json
+import os
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from sparkctl.text import printable
 
@@ -19,9 +20,12 @@ def console(*, stderr: bool = False) -> "Console":
     if isinstance(stream, io.TextIOWrapper) and stream.errors != "backslashreplace":
         stream.reconfigure(errors="backslashreplace")  # for a locale that lacks a name's letters
     piped = not stream.isatty()
-    return Console(
+    made = Console(
         stderr=stderr, markup=False, emoji=False, highlight=False, width=10_000 if piped else None
     )
+    # Its own way is to exit with 1, which after a rollout would mean that nothing has changed.
+    made.on_broken_pipe = lambda: _discard(stream)  # type: ignore[method-assign]
+    return made
 
 
 def styled(text: str, style: str = "") -> "Text":
@@ -35,4 +39,17 @@ def say(text: str = "", style: str = "", *, stderr: bool = False) -> None:
 
 
 def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2))
+    write_line(json.dumps(document, indent=2), sys.stdout)
+
+
+def write_line(text: str, stream: TextIO) -> None:
+    try:
+        print(printable(text), file=stream, flush=True)
+    except BrokenPipeError:
+        _discard(stream)
+
+
+def _discard(stream: TextIO) -> None:
+    """Its reader has gone, as `head` does. The command goes on, and keeps its exit code."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -20,18 +21,16 @@ def plan(
     image: Image = None,
     overwrite: options.Overwrite = False,
     restart: options.Restart = False,
+    page: options.Page = None,
     forks: options.Forks = None,
     verbose: options.Verbose = 0,
     as_json: options.Json = False,
 ) -> None:
     """Show what a rollout would do, and every refusal. Changes nothing."""
     from sparkctl import api
-    from sparkctl.cli.views.progress import watching
-    from sparkctl.cli.views.report import finish
+    from sparkctl.cli.views.conducting import Telling, conduct
 
     chosen = selection(playbook, hosts, inventory, extra_vars, forks)
-    with watching(verbose, brief=True) as view:
-        report = api.plan(
-            chosen, diff=diff, overwrite=overwrite, restart=restart, image=image, observer=view
-        )
-    finish(report, as_json, verbose)
+    telling = Telling(verbose=verbose, as_json=as_json, page=page, diff=diff)
+    run = partial(api.plan, chosen, overwrite=overwrite, restart=restart, image=image)
+    conduct(lambda view: run(diff=telling.needs_diff, observer=view), telling, brief=True)

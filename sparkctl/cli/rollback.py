@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -22,16 +23,16 @@ def rollback(
     diff: options.Diff = False,
     overwrite: options.Overwrite = False,
     _yes: Yes = False,
+    page: options.Page = None,
     forks: options.Forks = None,
     verbose: options.Verbose = 0,
     as_json: options.Json = False,
 ) -> None:
     """Return to the previous release, from each host's own copy."""
     from sparkctl import api
-    from sparkctl.cli.views.progress import watching
-    from sparkctl.cli.views.report import finish
+    from sparkctl.cli.views.conducting import Telling, conduct
 
     chosen = selection(playbook, hosts, inventory, extra_vars, forks)
-    with watching(verbose) as view:
-        report = api.rollback(chosen, to=to, diff=diff, overwrite=overwrite, observer=view)
-    finish(report, as_json, verbose)
+    telling = Telling(verbose=verbose, as_json=as_json, page=page, diff=diff)
+    run = partial(api.rollback, chosen, to=to, diff=telling.needs_diff, overwrite=overwrite)
+    conduct(lambda view: run(observer=view), telling, brief=False)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sparkctl.cli import options
-from sparkctl.cli.output import say
+from sparkctl.cli.output import console, styled
 from sparkctl.cli.selecting import selection
 
 if TYPE_CHECKING:
@@ -33,32 +33,51 @@ def rollout(
     diff: options.Diff = False,
     overwrite: options.Overwrite = False,
     restart: options.Restart = False,
+    page: options.Page = None,
     forks: options.Forks = None,
     verbose: options.Verbose = 0,
     as_json: options.Json = False,
 ) -> None:
     """Plan on every host, then wave by wave: swap, restart, check, commit."""
     from sparkctl import api
-    from sparkctl.cli.views.progress import watching
-    from sparkctl.cli.views.report import finish
+    from sparkctl.cli.views.conducting import Telling, conduct
 
     chosen = selection(playbook, hosts, inventory, extra_vars, forks)
     accepted = [name.strip() for names in accept or () for name in names.split(",")]
-    with watching(verbose, brief=check) as view:
-        run = (
+    telling = Telling(verbose=verbose, as_json=as_json, page=page, diff=diff)
+
+    def run(view: "View") -> api.Report:
+        command = (
             api.plan
             if check
             else partial(api.rollout, yes=yes or partial(_ask, view), accept=accepted)
         )
-        report = run(chosen, diff=diff, overwrite=overwrite, restart=restart, observer=view)
-    finish(report, as_json, verbose)
+        return command(
+            chosen, diff=telling.needs_diff, overwrite=overwrite, restart=restart, observer=view
+        )
+
+    conduct(run, telling, brief=check)
 
 
 def _ask(view: "View", removals: Mapping[str, Sequence[str]]) -> bool:
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return False
+    hosts_with: dict[str, list[str]] = {}
+    for host, names in removals.items():
+        hosts_with.setdefault(", ".join(names), []).append(host)
     with view.paused():
-        for host, names in removals.items():
-            say(f"{host} has {', '.join(names)}, which the playbook no longer lists", stderr=True)
-        print("Remove? [y/N] ", end="", file=sys.stderr, flush=True)
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
+        for listed, hosts in hosts_with.items():
+            text = f"The playbook no longer lists {listed}, which is on {', '.join(hosts)}."
+            console(stderr=True).print(styled(text, "yellow"))
+        return _answer("Remove it, and restart? [y/N] ") in (b"y", b"yes")
+
+
+def _answer(question: str) -> bytes:
+    line = b""
+    try:
+        print(question, end="", file=sys.stderr, flush=True)
+        line = sys.stdin.buffer.readline()
+    finally:
+        if not line.endswith(b"\n"):  # Ctrl-C or Ctrl-D
+            print(file=sys.stderr)
+    return line.strip().lower()

@@ -1,5 +1,18 @@
+import time
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 from sparkctl.cli import options
 from sparkctl.cli.selecting import selection
+from sparkctl.errors import SparkctlError
+
+Textfile = Annotated[
+    Path | None,
+    typer.Option("--textfile", metavar="FILE.prom", help="Write metrics for the node exporter."),
+]
 
 
 def verify(
@@ -7,16 +20,28 @@ def verify(
     hosts: options.Hosts = None,
     inventory: options.Inventory = None,
     extra_vars: options.ExtraVars = None,
+    textfile: Textfile = None,
+    page: options.Page = None,
     forks: options.Forks = None,
     verbose: options.Verbose = 0,
     as_json: options.Json = False,
 ) -> None:
     """Hold the files against the playbook and the process against the files; run the checks."""
     from sparkctl import api
-    from sparkctl.cli.views.progress import watching
-    from sparkctl.cli.views.report import finish
+    from sparkctl.cli.views.conducting import Telling, conduct, export
+    from sparkctl.report.files import TEXTFILE, Destination
+    from sparkctl.report.metrics import metrics_without_report
 
     chosen = selection(playbook, hosts, inventory, extra_vars, forks)
-    with watching(verbose, brief=True) as view:
-        report = api.verify(chosen, observer=view)
-    finish(report, as_json, verbose)
+    telling = Telling(verbose=verbose, as_json=as_json, page=page)
+    labels = {"project": Path.cwd().name, "playbook": playbook.stem if playbook else "site"}
+    metrics = Destination(textfile, TEXTFILE) if textfile else None
+    exports = [(metrics, partial(api.to_metrics, labels=labels))] if metrics else []
+    try:
+        conduct(
+            lambda view: api.verify(chosen, observer=view), telling, brief=True, exports=exports
+        )
+    except SparkctlError as error:
+        if metrics:  # or the last success would stand for as long as the playbook is broken
+            export(metrics, metrics_without_report(error.exit_code, time.time(), labels))
+        raise

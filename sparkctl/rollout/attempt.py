@@ -110,6 +110,7 @@ class Attempt:
         if not config.any_on:
             return None
         self._begin("check", "checking")
+        self.unit.head.report.baseline = list(baseline.verdicts) if baseline else []
         judgement = checks.judge(
             self.server, config, expected, baseline, accept=accept, on_verdict=self.unit.record
         )

@@ -19,6 +19,7 @@ Outcome = Literal[
     "verified",
     "failed",  # a check of `verify`
     "needs-attention",  # it is neither as it was nor as it should be
+    "pending",  # left to its guard by a second Ctrl-C
     "unknown",  # lost while a change was pending
 ]
 EventKind = Literal["step", "progress", "verdict", "warning", "failure", "outcome"]
@@ -68,6 +69,8 @@ class HostReport:
     """Patch sets that it has and the playbook does not list."""
     files: dict[str, Literal["add", "change", "delete"]] = field(default_factory=dict)
     diff: str = ""
+    baseline: list[Verdict] = field(default_factory=list)
+    """The verdicts on the server that `checks` compares with."""
     checks: list[Verdict] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -81,6 +84,10 @@ class Report:
     id: str
     by: str
     started_at: float
+    playbook: str | None = None
+    """As it was named; None for the default."""
+    record: str | None = None
+    """The file that keeps this report."""
     seconds: float = 0
     interrupted: bool = False
     hosts: dict[str, HostReport] = field(default_factory=dict)

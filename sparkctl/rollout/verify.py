@@ -81,4 +81,6 @@ def _run_checks(unit: Unit, served: Route | None) -> None:
         return
     record = None if Footprint(head.survey).upgraded else head.survey.state.committed
     expected = unit.recipe.expectations(served.release) if served else []
-    checks.judge(server, config, expected, stored_evidence(head, record), on_verdict=unit.record)
+    baseline = stored_evidence(head, record)
+    head.report.baseline = list(baseline.verdicts) if baseline else []
+    checks.judge(server, config, expected, baseline, on_verdict=unit.record)

@@ -1,104 +1,108 @@
 """A finished run: what became of each host, why, and what to do next."""
 
-from collections import Counter
-from dataclasses import replace
 from textwrap import indent
-from typing import NoReturn
-
-import typer
 
 from sparkctl.api import Exit, HostReport, Report
-from sparkctl.checks import root_cause
-from sparkctl.cli.output import console, print_json, say, styled
+from sparkctl.cli.output import console, say, styled
 from sparkctl.cli.patchset.outcomes import show_diff, show_outcomes
-from sparkctl.cli.views.progress import OUTCOME_STYLES, duration
+from sparkctl.cli.views.prose import show_prose
+from sparkctl.cli.views.tones import TONE_STYLES, outcome_style
 from sparkctl.cli.views.verdicts import show_verdicts
 from sparkctl.patching import Outcome
+from sparkctl.report import likeness, wording
+from sparkctl.report.excerpt import died, excerpt_of
+from sparkctl.report.timeline import Track, tracks_of
 
 _LOG_LINES = 8
+_MOST_TOLD_APART = 4
 _FILE_SIGNS = {"add": "+", "change": "~", "delete": "-"}
-_NEXT = {
-    "unknown": "It was lost in mid-change. If it is up, it restores its committed release once the "
-    "lease lapses.\n`sparkctl status` tells; `sparkctl rollout` or `sparkctl rollback` settles it.",
-    "needs-attention": "`sparkctl status` and `sparkctl logs` tell more. Once the cause is mended, "
-    "run `sparkctl rollout` or `sparkctl rollback`.",
-}
-
-
-def finish(report: Report, as_json: bool, verbose: int) -> NoReturn:
-    if as_json:
-        print_json(report.to_json())
-    else:
-        show_report(report, verbose)
-    raise typer.Exit(report.exit_code)
 
 
 def show_report(report: Report, verbose: int) -> None:
-    alike: dict[str, list[str]] = {}
-    for name, host in report.hosts.items():
-        alike.setdefault(repr(replace(host, diff=str(hash(host.diff)))), []).append(name)
-    for names in alike.values():
+    apart = verbose or len(report.hosts) <= _MOST_TOLD_APART
+    groups = likeness.grouped(report, likeness.everything if apart else likeness.all_but_figures)
+    tracks, diffs_shown = tracks_of(report), dict[str, str]()
+    planning = report.command == "plan"
+    for names in groups:
         host = report.hosts[names[0]]
-        title = styled(f"{', '.join(names)}: ", "bold")
-        title += styled(host.outcome.replace("-", " "), OUTCOME_STYLES[host.outcome])
-        console().print(title + styled(_standing(host)), soft_wrap=True)
-        if host.outcome not in ("untouched", "unchanged") or report.command == "plan" or verbose:
-            _show_release(host, files=report.command == "plan" or bool(verbose))
+        _show_title(names, host)
+        if host.outcome not in ("untouched", "unchanged") or planning or verbose:
+            _show_release(host, files=planning or bool(verbose))
+            _show_diff(names[0], host.diff, diffs_shown)
         show_verdicts(host.checks, indent=2)
+        _show_times(tracks[names[0]])
+        if host.checks and len(names) > 1 and not apart:
+            show_prose("  ", f"The figures are those of {names[0]}; -v shows each host's.", "dim")
         _show_trouble(host, verbose)
         say()
-    say(_summary(report), "bold" if report.exit_code == Exit.OK else "bold red")
+    show_summary(report)
 
 
-def _standing(host: HostReport) -> str:
-    if host.outcome == "would-change":
-        return f", {host.before or 'stock'} -> {host.target} ({host.reason})"
-    if host.release is None:
-        return ""
-    state = {True: "runs", False: "is down, with", None: "has"}[host.running]
-    was = f", was {host.before}" if host.before != host.release else ""
-    return f"; {state} release {host.release}{was}"
+def show_summary(report: Report, *, stderr: bool = False) -> None:
+    ending = ", interrupted" if report.interrupted else ""
+    line = f"{report.command}: {wording.tally(report)} in {wording.duration(report.seconds)}"
+    style = "" if report.exit_code == Exit.OK else TONE_STYLES[wording.headline(report)[1]]
+    say(line + ending, f"bold {style}", stderr=stderr)
+    if report.record and report.exit_code != Exit.OK:
+        say(f"record: {report.record}", "dim", stderr=stderr)
+        if any(host.log for host in report.hosts.values()):
+            command = f"`sparkctl runs {report.id} -v`"
+            say(f"It holds the failed start's log: {command} shows it.", "dim", stderr=stderr)
+
+
+def _show_title(names: list[str], host: HostReport) -> None:
+    title = styled(f"{', '.join(names)}: ", "bold")
+    title += styled(wording.spelt(host.outcome), outcome_style(host.outcome))
+    if standing := wording.standing(host):
+        title += styled(f"{',' if host.outcome == 'would-change' else ';'} {standing}")
+    console().print(title)
 
 
 def _show_release(host: HostReport, *, files: bool) -> None:
     outcomes = [Outcome(name, p.version, p.state, p.detail) for name, p in host.patchsets.items()]
     show_outcomes(outcomes, margin="  ")
     for name in host.removes:
-        say(f"  {name} is not in the playbook: a rollout removes it", "yellow")
+        fate = "removed" if host.outcome == "committed" else "a rollout removes it"
+        show_prose("  ", f"{name} is not in the playbook: {fate}", "yellow")
     for path in host.off_record:
-        say(f"  {path} differs from its wheel's RECORD, and is taken as the base", "yellow")
+        text = f"{path} differs from its wheel's RECORD, and is taken as the base"
+        show_prose("  ", text, "yellow")
     for path, how in host.files.items() if files else ():
         say(f"  {_FILE_SIGNS[how]} {path}")
-    if host.diff:
-        show_diff(host.diff)
+
+
+def _show_diff(name: str, diff: str, shown: dict[str, str]) -> None:
+    if not diff:
+        return
+    if (first := shown.setdefault(diff, name)) == name:
+        show_diff(diff)
+    else:
+        say(f"  The diff is that of {first}.", "dim")
+
+
+def _show_times(track: Track) -> None:
+    totals = track.seconds_by_phase()
+    if "restart" in totals:
+        long = [(phase, seconds) for phase, seconds in totals.items() if seconds >= 0.05]
+        times = ", ".join(f"{phase} {wording.duration(seconds)}" for phase, seconds in long)
+        show_prose("  ", times, "dim")
 
 
 def _show_trouble(host: HostReport, verbose: int) -> None:
     for warning in host.warnings:
-        say(indent(f"warning: {warning}", "  "), "yellow")
-    if lines := host.log if verbose else _around_the_cause(host):
+        show_prose("  ", f"warning: {warning}", "yellow")
+    if lines := host.log if verbose else _last_words(host):
         say(indent("\n".join(lines), "  | ", lambda _: True), "dim")
-    shown = {f"{verdict.check}: {verdict.summary}" for verdict in host.checks}
     for problem in host.problems:
-        if not all(line in shown for line in problem.message.split("\n")):
-            say(indent(f"error ({problem.step}): {problem.message}", "  "), "red")
+        if not wording.repeats_verdicts(problem, host):
+            show_prose("  ", f"error ({problem.step}): {problem.message}", "red")
         if problem.hint:
-            say(indent(problem.hint, "  "))
-    if host.outcome in _NEXT:
-        say(indent(_NEXT[host.outcome], "  "))
+            show_prose("  ", problem.hint)
+    if host.outcome in wording.NEXT_STEPS:
+        show_prose("  ", wording.NEXT_STEPS[host.outcome])
 
 
-def _around_the_cause(host: HostReport) -> list[str]:
+def _last_words(host: HostReport) -> list[str]:
     """The log of a server that lives, and only failed a check, explains nothing."""
-    if not any(verdict.check == "health" and verdict.blocking for verdict in host.checks):
-        return []
-    cause = root_cause(host.log)
-    end = next((n + 1 for n, line in enumerate(host.log) if cause in line), len(host.log))
-    return host.log[max(end - _LOG_LINES, 0) : end]
-
-
-def _summary(report: Report) -> str:
-    counts = Counter(host.outcome.replace("-", " ") for host in report.hosts.values())
-    tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
-    ending = ", interrupted" if report.interrupted else ""
-    return f"{report.command}: {tally} in {duration(report.seconds)}{ending}"
+    excerpt = excerpt_of(host, before=_LOG_LINES - 1, after=0)
+    return [host.log[n] for n in excerpt.lines] if died(host) else []

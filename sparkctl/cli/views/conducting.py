@@ -1,0 +1,74 @@
+"""Takes a run from its first event to its exit code, for `plan`, `rollout`, `verify`, `rollback`."""
+
+import signal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from sparkctl import api
+from sparkctl.api import Interrupted, Refused, Report
+from sparkctl.cli.output import print_json, say
+from sparkctl.cli.views.progress import View, watching
+from sparkctl.cli.views.report import show_report, show_summary
+from sparkctl.report.files import PAGE, Destination
+
+Export = tuple[Destination, Callable[[Report], str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Telling:
+    verbose: int
+    as_json: bool
+    page: Path | None
+    diff: bool = False
+
+    @property
+    def needs_diff(self) -> bool:
+        return self.diff or self.page is not None
+
+
+def conduct(
+    run: Callable[[View], Report], telling: Telling, *, brief: bool, exports: Sequence[Export] = ()
+) -> NoReturn:
+    if telling.page:
+        exports = [*exports, (Destination(telling.page, PAGE), api.to_html)]
+    _interrupt_on(signal.SIGTERM, signal.SIGHUP)
+    try:
+        with watching(telling.verbose, brief=brief) as view:
+            report = run(view)
+    except Interrupted as interrupted:
+        report = interrupted.report
+    for destination, render in exports:
+        export(destination, render(report))
+    tell(report, telling)
+    raise typer.Exit(report.exit_code)
+
+
+def export(destination: Destination, text: str) -> None:
+    """The exit code says what became of the hosts, so a failure here can't change it."""
+    try:
+        destination.write(text)
+    except Refused as error:
+        say(f"warning: {error.message}", "yellow", stderr=True)
+
+
+def tell(report: Report, telling: Telling) -> None:
+    if not telling.diff:
+        hosts = {name: replace(host, diff="") for name, host in report.hosts.items()}
+        report = replace(report, hosts=hosts)
+    if telling.as_json:
+        print_json(report.to_json())
+        if report.exit_code != api.Exit.OK:
+            show_summary(report, stderr=True)
+    else:
+        show_report(report, telling.verbose)
+
+
+def _interrupt_on(*numbers: signal.Signals) -> None:
+    """So that `timeout` and a closed terminal leave a record too. `nohup` keeps its effect."""
+    for number in numbers:
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)

@@ -1,0 +1,1 @@
+"""What a finished run leaves behind: a record in the project, a page, and metrics."""

@@ -1,0 +1,73 @@
+"""What each host was doing when, from a run's events."""
+
+from dataclasses import dataclass, field
+
+from sparkctl.rollout.reports import Event, Report
+
+_PHASES = {
+    "prepare": ("connect", "plan", "verify", "stage"),
+    "baseline": ("baseline",),
+    "restart": ("before_stop", "drain", "stop", "swap", "start"),
+    "check": ("check", "trace"),
+    "commit": ("commit", "after_commit"),
+    "undo": ("undo", "revert", "recover"),
+}
+PHASES = tuple(_PHASES)
+_PHASE_OF = {step: phase for phase, steps in _PHASES.items() for step in steps}
+# All hosts take these together. No event ends them: a host then waits for its wave.
+_SHARED_STEPS = ("connect", "plan")
+
+
+@dataclass
+class Span:
+    phase: str
+    text: str
+    start: float
+    end: float
+    failed: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+@dataclass
+class Track:
+    spans: list[Span] = field(default_factory=list)
+    failures: list[Event] = field(default_factory=list)
+    _open: Span | None = None
+    _reverting: bool = False
+
+    def seconds_by_phase(self) -> dict[str, float]:
+        totals: dict[str, float] = {}
+        for span in self.spans:
+            totals[span.phase] = totals.get(span.phase, 0) + span.seconds
+        return totals
+
+    def follow(self, event: Event, latest_end: float) -> None:
+        if event.kind == "failure":
+            self.failures.append(event)
+            if self._open:
+                self._open.failed = True
+        if event.kind in ("step", "outcome") and self._open:
+            self._open.end, self._open = min(self._open.end, event.at), None
+        if event.kind == "step":
+            self._reverting |= event.tag == "revert"
+            phase = "undo" if self._reverting else _PHASE_OF.get(event.tag, "prepare")
+            self._open = Span(phase, event.text, event.at, max(latest_end, event.at))
+            self.spans.append(self._open)
+
+
+def tracks_of(report: Report) -> dict[str, Track]:
+    steps = [event for event in report.events if event.kind == "step"]
+    ends = {step: _end_of_shared(step, steps, report.seconds) for step in _SHARED_STEPS}
+    tracks = {name: Track() for name in report.hosts}
+    for event in report.events:
+        for name in tracks.keys() & event.hosts:
+            tracks[name].follow(event, ends.get(event.tag, report.seconds))
+    return tracks
+
+
+def _end_of_shared(step: str, steps: list[Event], end_of_run: float) -> float:
+    last = max((n for n, event in enumerate(steps) if event.tag == step), default=len(steps))
+    return steps[last + 1].at if last + 1 < len(steps) else end_of_run
