@@ -131,11 +131,11 @@ def test_a_stream_counts_its_tokens(client):
     assert tokens[-1]["usage"]["completion_tokens"] == total["usage"]["completion_tokens"] == 3
 
 
-def test_the_log_names_its_process_and_holds_the_key(client):
+def test_the_log_names_each_process(client):
     assert client.has_logged(
         r"^\(EngineCore pid=\d+\) INFO [\d-]+ [\d:]+ \[\S+\] Initializing a V1"
     )
-    assert client.has_logged(rf"^\(APIServer pid=\d+\) .*non-default args: .*'api_key': .*{KEY}")
+    assert client.has_logged(r"^\(APIServer pid=\d+\) .*non-default args: .*'api_key': ")
 
 
 def test_a_sound_server_passes_the_checks_against_itself(either):

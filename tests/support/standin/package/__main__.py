@@ -34,6 +34,7 @@ def main():
     if envs.IGNORE_SIGTERM:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     log(f"vLLM API server version {__version__}")
+    # With the API key, as older builds log it.
     log(f"non-default args: {vars(flags)}")
     log("A healthy start may log an error.", "ERROR")
     try:
