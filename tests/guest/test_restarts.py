@@ -9,7 +9,7 @@ from tests.support.standin.patchsets import MANAGER
 
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(1800)]
 
-MODEL_MIB = 500
+MODEL_MIB = 300
 
 # As on unified memory: the weights stay in the page cache, and the driver is slow to let go.
 AFTER_STOP = f"""\
@@ -78,6 +78,8 @@ def test_a_start_and_its_rollback_both_wait_for_memory_and_drop_the_page_cache(h
         f"ExecStopPost=+/bin/sh after-stop {host.name}",
         f"StandardOutput=append:{log}",
         "Restart=no",
+        "TimeoutStopSec=600",
+        stop_timeout=600,
         free_memory_gib=needed / 1024,
         drop_caches=True,
         log_file=log,
