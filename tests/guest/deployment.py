@@ -70,7 +70,10 @@ class Deployment:
 
     def configure(self, **variables):
         self.variables |= variables
-        self._write("inventory/hosts.yml", {"lab": {"hosts": {"box": self.variables}}})
+        self._write("inventory/hosts.yml", {"lab": {"hosts": self.hosts()}})
+
+    def hosts(self):
+        return {"box": self.variables}
 
     def want(self, *patchsets, **play):
         """Write the playbook."""

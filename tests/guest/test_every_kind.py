@@ -10,15 +10,19 @@ import pytest
 import yaml
 
 from tests.guest.deployment import Deployment
-from tests.guest.venv_deployments import Process, SystemUnit, UserUnit
+from tests.guest.docker_deployments import ByExec, Compose, FirstProcess, Launcher
+from tests.guest.venv_deployments import SystemUnit, UserUnit
 from tests.support import standin
 
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(1800)]
 
 KINDS = [
-    Process,
     SystemUnit,
     UserUnit,
+    FirstProcess,
+    ByExec,
+    Compose,
+    Launcher,
 ]
 GOOD = (standin.marking("alpha"), standin.HARMLESS)
 READY = "Application startup complete."

@@ -77,7 +77,7 @@ class Occupants:
 
     def stop(self, timeout: float) -> None:
         """`docker stop` signals only the first process, and `sleep` would sit out the timeout."""
-        if self.first and is_idle(self.first):
+        if timeout and self.first and is_idle(self.first):
             busy = [process for process in self.everyone if not is_idle(process)]
             self._terminate(busy)
             wait_until(lambda: not any(process.is_alive() for process in busy), timeout)

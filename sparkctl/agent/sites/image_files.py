@@ -21,6 +21,8 @@ class ImageFiles:
         self._saved = len(self._answers)
 
     def ask(self, request: Mapping[str, Any]) -> Any:
+        if request["op"] == "recorded":
+            return self._by_path("recorded", request["paths"])
         key = digest(wire.dumps(request))
         if key not in self._answers:
             self._answers[key] = self._visit.ask(request)
@@ -32,10 +34,7 @@ class ImageFiles:
         return str(self.ask({"op": "install"})["root"])
 
     def read(self, paths: Sequence[str]) -> dict[str, File | None]:
-        if unknown := [inside(path) for path in paths if f"/{path}" not in self._answers]:
-            found = self._visit.ask({"op": "read", "root": self.root, "paths": unknown})
-            self._answers.update({f"/{path}": found[path] for path in unknown})
-        return {path: wire.decode(File | None, self._answers[f"/{path}"]) for path in paths}
+        return dict(wire.decode(dict[str, File | None], self._by_path("read", paths)))
 
     def save(self) -> None:
         """The next command, and an undo on a full disk, then need no container."""
@@ -43,6 +42,12 @@ class ImageFiles:
             with suppress(OSError):
                 durable.write(self._cache, wire.dumps({self._cache_key: self._answers}))
                 self._saved = len(self._answers)
+
+    def _by_path(self, op: str, paths: Sequence[str]) -> dict[str, Any]:
+        if unknown := [inside(path) for path in paths if f"{op} {path}" not in self._answers]:
+            found = self._visit.ask({"op": op, "root": self.root, "paths": unknown})
+            self._answers.update({f"{op} {path}": found[path] for path in unknown})
+        return {path: self._answers[f"{op} {path}"] for path in paths}
 
     def _load(self) -> dict[str, Any]:
         with suppress(OSError, ValueError, LookupError, TypeError):

@@ -1,0 +1,71 @@
+"""What only a container that lives on must cope with. test_every_kind.py has the rest."""
+
+import pytest
+
+from tests.guest.docker_deployments import SITE, FirstProcess
+from tests.support import standin
+
+pytestmark = [pytest.mark.guest, pytest.mark.timeout(1800)]
+
+ALPHA = standin.marking("alpha")
+SAMPLER = f"{SITE}/vllm/v1/sample/sampler.py"
+
+
+@pytest.fixture
+def host(deploy):
+    return deploy(FirstProcess)
+
+
+def test_a_stopped_container_is_patched_and_started_and_keeps_its_rights(host):
+    host.shell(f"docker exec {host.name} sh -c 'chown 7:8 {SAMPLER} && chmod 640 {SAMPLER}'")
+    host.shell(f"docker kill {host.name}")
+    host.want(ALPHA)
+    host.sparkctl("rollout")
+    assert host.marks() == {"alpha"}
+    assert host.shell(f"docker exec {host.name} stat -c '%u:%g %a' {SAMPLER}") == "7:8 640\n"
+    assert host.inspect()["HostConfig"]["RestartPolicy"]["Name"] == "always"
+
+
+def test_a_container_that_dies_at_once_is_not_looped_and_loses_the_added_files(host):
+    before, since = host.served()["files"], host.clock()
+    fatal = standin.edit("fatal", "vllm/__main__.py", "import argparse\n", "import fatal_kit\n")
+    fatal["edits"][0]["replace"] += "import argparse\n"
+    host.want(ALPHA, fatal | {"files": {"fatal_kit/__init__.py": "kit.py"}})
+    (host.project / "patchsets/fatal/kit.py").write_text("raise OSError('no such GPU')\n")
+    assert "OSError: no such GPU" in host.sparkctl("rollout", expect=1)
+    assert host.loaded()["files"] == before
+    assert len(host.events(since, "start")) == 2
+    assert "fatal_kit" not in host.shell(f"docker exec {host.name} ls {SITE}")
+    assert host.inspect()["HostConfig"]["RestartPolicy"]["Name"] == "always"
+
+
+def test_verify_says_that_the_patches_went_with_the_old_container(host):
+    host.want(ALPHA)
+    if host.marks() != {"alpha"}:
+        host.sparkctl("rollout")
+    host.shell(f"docker rm -f {host.name}")
+    host.launch()
+    assert host.marks() == {"stock"}
+    assert "patches are gone" in host.sparkctl("verify", expect=1)
+
+
+def test_a_user_who_may_not_use_docker_is_told_what_to_do(host):
+    shown = host.sparkctl("plan", "-e", "ansible_user=plain", expect=1)
+    assert "permission denied" in shown
+    assert "Join the docker group" in shown
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [("--rm", "does not outlast a stop"), ("", "Set `command`")],
+    ids=["throwaway", "idle"],
+)
+def test_a_container_that_a_restart_would_not_bring_back_is_refused(host, options, advice):
+    name = f"{host.name}-worker"
+    host.want(ALPHA)
+    host.shell(f"docker run -d {options} --network none --name {name} {host.image} sleep infinity")
+    try:
+        service = f'{{"vllm_service": {{"kind": "container", "name": "{name}"}}}}'
+        assert advice in host.sparkctl("rollout", "-e", service, expect=1)
+    finally:
+        host.shell(f"docker rm -f {name}")
