@@ -107,7 +107,9 @@ def _is_small(
     shape, device = logits.shape, logits.get_device()
     fits = len(shape) == 2 and k.shape == (shape[0],) and k.get_device() == device
     if not fits or (p is not None and (p.shape != k.shape or p.get_device() != device)):
-        given = [f"{list(each.shape)} on {each.device}" for each in (logits, k, p) if each is not None]
+        given = [
+            f"{list(each.shape)} on {each.device}" for each in (logits, k, p) if each is not None
+        ]
         raise ValueError(f"k and p need one value for each row of logits, on its device: {given}")
     if k.dtype not in _INTEGERS:
         raise ValueError(f"k must be int32 or int64, not {k.dtype}")

@@ -97,8 +97,11 @@ def _floor(maxima, k):
 
 @triton.jit
 def _kth_group_maximum(maxima, k, GROUPS: tl.constexpr):
-    members = tl.arange(0, CHUNKS // GROUPS)[:, None] * GROUPS + tl.arange(0, GROUPS)[None, :]
-    groups = tl.max(tl.load(maxima + members), 0)
+    """Chunk c is in group c % GROUPS. Gives -inf where k exceeds the number of groups."""
+    lanes = tl.full([LANES], -INF, tl.float32)
+    for first in tl.static_range(0, CHUNKS, LANES):
+        lanes = tl.maximum(lanes, tl.load(maxima + first + tl.arange(0, LANES)))
+    groups = tl.max(lanes.reshape(LANES // GROUPS, GROUPS), 0)
     reached_by = tl.sum((groups[:, None] >= groups[None, :]).to(tl.int32), 0)
     return tl.max(tl.where(reached_by >= k, groups, -INF))
 
@@ -130,6 +133,8 @@ def _settle(row, maxima, floor, k, p, uniform, VOCAB: tl.constexpr, DRAW: tl.con
         attempt, listed_from = attempt + 1, floor
     if count <= 32:
         token = _settle_listed(row, survivors, count, k, p, uniform, 32, DRAW)
+    elif count <= 64:
+        token = _settle_listed(row, survivors, count, k, p, uniform, 64, DRAW)
     elif count <= 128:
         token = _settle_listed(row, survivors, count, k, p, uniform, 128, DRAW)
     elif count <= LISTED:
@@ -280,7 +285,10 @@ def _first_beyond(row, mass, kth, peak, VOCAB: tl.constexpr):
     low, high, before = kth, tl.where(mass < 0, kth, peak), tl.zeros([], tl.float32)
     while low < high:
         _, lighter, under, over = _split(row, _halfway(low, high), kth, peak, VOCAB)
-        low, before = tl.where(lighter <= mass, over, low), tl.where(lighter <= mass, lighter, before)
+        low, before = (
+            tl.where(lighter <= mass, over, low),
+            tl.where(lighter <= mass, lighter, before),
+        )
         high = tl.where(lighter <= mass, high, under)
     weight = _weight(low, kth, peak)
     passed = tl.where(mass < 0, 0.0, tl.minimum((mass - before) / weight, VOCAB)).to(tl.int32)

@@ -129,8 +129,8 @@ class Plan:
         top_k = address(k), k.stride(0) * k.itemsize // 4
         top_p = (shared[2], 0) if p is None else (address(p), 1)
         if uniforms is None or tokens is None:
-            # As many as start at once: a second wave would have to find the floor all over again.
-            fillers = min(self.stripes, max(2, self.processors // rows - 1))
+            # About one program for each processor, since each has to find the floor for itself.
+            fillers = min(self.stripes, max(3, self.processors // rows - 1))
             return self.mask(rows, 1 + fillers, stream, *shared, *top_k, *top_p, None, None)
         drawn = address(uniforms), address(tokens)
         return self.draw(rows, 1, stream, *shared, *top_k, *top_p, *drawn)

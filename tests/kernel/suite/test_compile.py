@@ -1,0 +1,55 @@
+"""What can be proved of the GPU's path without a GPU."""
+
+import re
+import sys
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+import torch
+from conftest import INTERPRETED
+
+import sparkctl_topk
+
+triton = pytest.importorskip("triton")
+pytestmark = pytest.mark.skipif(INTERPRETED, reason="the interpreter compiles nothing")
+
+import sparkctl_topk_launch as launch  # noqa: E402
+
+SPARK = triton.backends.compiler.GPUTarget("cuda", 121, 32)
+SPARK_SHARED_MEMORY = 99 * 1024
+
+
+@pytest.mark.parametrize("place", range(3), ids=["find_maxima", "mask", "draw"])
+def test_it_compiles_for_the_spark(place):
+    call = launch.calls(launch.Layout(151_936, torch.float32, aligned=True), major=12)[place]
+    compiled = call.compile(SPARK)
+    assert compiled.asm["cubin"].startswith(b"\x7fELF")
+    assert ".target sm_121" in compiled.asm["ptx"]
+    assert compiled.metadata.shared <= SPARK_SHARED_MEMORY
+    # Without 16-byte accesses the passes over the logits lose a third of their speed.
+    wide = [r"ld\.global\.v4", r"st\.global\.v4", r"ld\.global\.v4"][place]
+    assert len(re.findall(wide, compiled.asm["ptx"])) >= (19, 16, 8)[place]
+
+
+def test_the_direct_launch_passes_what_triton_itself_would():
+    class Loaded(triton.compiler.CompiledKernel):
+        run = Mock()
+        function, packed_metadata = "code", "metadata"
+        __init__ = __del__ = _init_handles = launch_metadata = lambda *_: None
+
+    for direct in (True, False):
+        launch.launcher(Loaded(), ("constant",), direct)(5, 6, "stream", "first", "second")
+    ours, tritons = (list(call.args) for call in Loaded.run.call_args_list)
+    hooks = triton.knobs.runtime
+    assert tritons[7:9] == [hooks.launch_enter_hook, hooks.launch_exit_hook]
+    assert ours == [*tritons[:7], None, None, *tritons[9:]]
+
+
+def test_a_failure_to_compile_is_told_once_and_leaves_the_batch_to_vllm(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "sparkctl_topk_launch", None)
+    monkeypatch.setattr(sparkctl_topk, "_plan_for", None)
+    monkeypatch.setattr(sparkctl_topk, "_broken", False)
+    on_gpu = SimpleNamespace(is_cuda=True)
+    assert [sparkctl_topk.prepare(on_gpu), sparkctl_topk.prepare(on_gpu)] == [None, None]
+    assert capsys.readouterr().out.count("topk-topp: falling back") == 1
