@@ -2,5 +2,5 @@
 - hosts: lab
   patchsets: [kv-group-size]
   env:
-    SPARKCTL_KV_GROUP_SIZE: "4"
+    SPARKCTL_KV_GROUP_SIZE: auto  # or a number of layers
   serial: 1

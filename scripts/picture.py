@@ -67,7 +67,8 @@ def draw(screen: Screen) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" role="img" xml:space="preserve">\n'
         f"<title>{TITLE}</title>\n"
-        f"<style>text{{font:14px {FONTS};white-space:pre}}.bold{{font-weight:700}}{styles}</style>\n"
+        f"<style>text{{font:14px {FONTS};white-space:pre}}\n"
+        f".bold{{font-weight:700}}{styles}</style>\n"
         f'<rect width="{width}" height="{height}" rx="10" fill="#12161d"/>\n'
         f"{''.join(texts)}</svg>\n"
     )

@@ -49,7 +49,7 @@ class _Terminal:
         self._spinner.update(text=styled(self._timed_title()))
         detail = styled(f"  {self._detail}", "dim")
         detail.truncate(self.console.width, overflow="ellipsis")
-        return Group(self._spinner, detail)
+        return Group(self._spinner, detail) if self._title else Group()
 
     def _timed_title(self) -> str:
         return f"{self._title}  {time.monotonic() - self._began:.0f} s"

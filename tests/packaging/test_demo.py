@@ -35,8 +35,9 @@ def demo(vllm_python, tmp_path_factory):
 def test_it_lands_one_patch_and_rolls_another_back(demo):
     process, _ = demo
     output = process.communicate()[0]
-    assert process.returncode == 0, output
-    assert "kv-group-size: group size 4" in output
+    print(output)
+    assert process.returncode == 0
+    assert "kv-group-size: group size 2 (SPARKCTL_KV_GROUP_SIZE=auto" in output
     assert "sandbox2 never restarted" in output
 
 

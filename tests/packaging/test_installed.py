@@ -67,4 +67,4 @@ def test_it_rolls_a_bundled_patch_set_out(environment, repository, make_vllm_hos
     run(environment / "bin/sparkctl", "rollout", "--hosts", "lab", cwd=project)
     assert answers(host)
     log = run(environment / "bin/sparkctl", "logs", "--lines", "1000", cwd=project)
-    assert "kv-group-size: group size 4 (SPARKCTL_KV_GROUP_SIZE=4" in log
+    assert "kv-group-size: group size 2 (SPARKCTL_KV_GROUP_SIZE=auto" in log

@@ -1,4 +1,4 @@
 - hosts: lab
   patchsets: [kv-group-size, tenant-isolation]
   env:
-    SPARKCTL_KV_GROUP_SIZE: "4"
+    SPARKCTL_KV_GROUP_SIZE: auto
