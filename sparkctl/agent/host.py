@@ -80,7 +80,9 @@ class Host:
 
     # The server
 
-    def check_service(self) -> None:
+    def check_service(self, changing: Sequence[str] = ()) -> None:
+        """Refuse what would make a restart fail, or the swap of these files."""
+        self._site.check(changing)
         self._service().check()
 
     def service_status(self) -> ServiceStatus:

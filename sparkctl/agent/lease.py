@@ -31,6 +31,8 @@ class Claim:
     seconds: float
     connection: str = ""
     """New for each link, so that requests which were stuck in an old link are turned away."""
+    host: str = ""
+    """What the inventory calls this install."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,11 @@ class LeaseFile:
             ours = lease if lease and lease.claim.attempt == claim.attempt else None
             if lease and not ours and lease.seconds_left():
                 raise Busy(lease.describe())
+            if ours and ours.claim.host != claim.host:
+                raise Busy(
+                    f"{claim.host} and {ours.claim.host} are one install, with its state in "
+                    f"{self._path.parent}; list it once, or give each its own vllm_python"
+                )
             since = ours.since if ours else time.time()
             self._write(Lease(claim, since, boot_id(), uptime() + claim.seconds))
             return ours is not None

@@ -22,6 +22,8 @@ class Move:
     new: str | None
     mode: int | None = None
     """Of a file that a release deletes, so that it comes back as it was."""
+    link: str | None = None
+    """Where the pristine file led, if it was a symlink."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from . import wire
 from .errors import AgentError
@@ -40,6 +41,8 @@ class Change:
     """Where a rollback leads from here: a change's id, "stock", or nowhere."""
     was_running: bool = False
     cluster: str | None = None
+    selection: str = ""
+    """A hash of the names of all the hosts that its run had selected."""
     folders: tuple[str, ...] = ()
     """Those that this change or an earlier one made, and that go again once they are empty."""
 
@@ -104,6 +107,7 @@ class State:
         return evidence.union(*(entry.change.blobs() for entry in entries))
 
 
+@lru_cache(maxsize=2)  # every step reads the file anew, and it seldom changes
 def parse(data: bytes, where: str) -> State:
     try:
         document = json.loads(data)

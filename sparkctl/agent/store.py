@@ -31,7 +31,7 @@ def state_folder(setup: Setup, key: str) -> Path:
 @contextmanager
 def locked(path: Path, patience: float) -> Iterator[None]:
     deadline = time.monotonic() + patience
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
     try:
         while True:
             try:
@@ -126,12 +126,13 @@ class Store:
 
     def blob(self, name: str) -> bytes:
         path = self._blobs / Path(name).name
+        cure = "put back a copy of it, or reinstall vLLM and roll out again"
         try:
             data = path.read_bytes()
         except FileNotFoundError:
-            raise AgentError(f"the stored copy {path} is missing") from None
+            raise AgentError(f"the stored copy {path} is missing; {cure}") from None
         if digest(data) != name:
-            raise AgentError(f"the stored copy {path} is damaged: it does not match its hash")
+            raise AgentError(f"the stored copy {path} is damaged; {cure}")
         return data
 
     def prune(self, state: State) -> None:

@@ -32,14 +32,17 @@ class Survey:
 
 def take_survey(transaction: Transaction) -> Survey:
     store, site, service = transaction.store, transaction.site, transaction.service
+    leases = LeaseFile(store.folder)
+    lease = leases.live()
     state = store.load()
-    lease = LeaseFile(store.folder).live()
     install = site.install()
     status = service.status() if service else ServiceStatus(running=False)
     paths = [move.path for move in state.release.files]
     hashes = site.hashes(paths) if paths else {}
     upgraded = state.committed and state.committed.change.identity != install.identity
     odd = [move.path for move in state.release.files if upgraded or hashes[move.path] != move.new]
+    # A run that begins or ends during the look must not pass for drift, or for a dead one.
+    lease = lease or leases.live()
     return Survey(
         install=install,
         folder=str(store.folder),

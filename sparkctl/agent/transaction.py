@@ -33,7 +33,7 @@ class Transaction:
             raise AgentError("another change reached the host after the plan was made; run again")
         if self.site.install().identity != change.identity:
             raise AgentError("vLLM was upgraded after the plan was made; run again")
-        change = self._with_folders(self._with_modes(change, state), state)
+        change = self._with_folders(self._with_traits(change, state), state)
         try:
             self._store_blobs(change, contents)
             self.site.stage(_swap(change, state), self.store.blob)
@@ -43,7 +43,7 @@ class Transaction:
             raise
 
     def keep_copies(self, change: Change, paths: Sequence[str]) -> str:
-        """Save files that were edited by hand where no pruning reaches them."""
+        """Save those files, as they were before the change, where no pruning reaches them."""
         kept = self.store.folder / "kept" / change.id
         for move in change.moves:
             if move.old and move.path in paths:
@@ -102,8 +102,12 @@ class Transaction:
         if self._upgraded(state.pending.change):
             self.site.discard()
             return ["vLLM was upgraded during the change, so no file was restored"]
-        left = self.site.restore(_swap(state.pending.change, state), self.store.blob)
-        return [f"{path} was changed by someone else, and was left as it is" for path in left]
+        change = state.pending.change
+        left = self.site.restore(_swap(change, state), self.store.blob)
+        copy = ""
+        with suppress(AgentError, OSError):  # a full disk must not stop the undo
+            copy = f"; what was there before is kept in {self.keep_copies(change, left)}"
+        return [f"{path} was changed by someone else, and was left as it is{copy}" for path in left]
 
     def close(self) -> None:
         """Leave PENDING, once no file of the change is in place."""
@@ -134,15 +138,26 @@ class Transaction:
         for name in set(change.blobs()):
             self.store.blob(name)
 
-    def _with_modes(self, change: Change, state: State) -> Change:
+    def _with_traits(self, change: Change, state: State) -> Change:
+        """Note what a file's hash does not tell, so that it comes back as it was."""
         modes = {move.path: move.mode for move in state.release.files}
         modes.update(self.site.modes([move.path for move in change.moves if not move.new]))
+        links = self._pristine_links(change, state)
 
         def annotate(moves: Sequence[Move]) -> tuple[Move, ...]:
-            return tuple(replace(move, mode=modes.get(move.path, move.mode)) for move in moves)
+            return tuple(
+                replace(move, mode=modes.get(move.path, move.mode), link=links.get(move.path))
+                for move in moves
+            )
 
         release = replace(change.release, files=annotate(change.release.files))
         return replace(change, release=release, moves=annotate(change.moves))
+
+    def _pristine_links(self, change: Change, state: State) -> dict[str, str]:
+        pristine = {(move.path, move.old) for move in change.release.files}
+        bare = [move.path for move in change.moves if (move.path, move.old) in pristine]
+        covered = {m.path: m.link for m in state.release.files if m.link and m.path not in bare}
+        return covered | self.site.links(bare)
 
     def _with_folders(self, change: Change, state: State) -> Change:
         new = self.site.missing_folders([move.path for move in change.moves if move.new])

@@ -16,7 +16,7 @@ from sparkctl.rollout.planning import Plan, refuse_foreign
 from sparkctl.rollout.reports import Outcome
 from sparkctl.rollout.run import Cancelled
 from sparkctl.rollout.server import UnitServer
-from sparkctl.rollout.undo import await_return, conclude_stuck, follow_rank_0, undo
+from sparkctl.rollout.undo import await_return, conclude_stuck, follow_rank_0, rejoin, undo
 from sparkctl.rollout.unit import underlying
 from sparkctl.text import counted
 
@@ -41,7 +41,7 @@ class Attempt:
         self.committed = False
         self._cancellable = cancellable
         self._former_starts: dict[str, str | None] = {}
-        self._staged = self._disturbed = self._started = False
+        self._staged = self._disturbed = self._stopped = self._started = False
 
     def __enter__(self) -> "Attempt":
         return self
@@ -85,7 +85,7 @@ class Attempt:
             if left := checks.drain(self.server, play.drain):
                 self.unit.warn(f"stopping with {counted(left, 'request')} still in flight")
         self._begin("stop", "stopping")
-        self._disturbed = True
+        self._disturbed = self._stopped = True
         self.unit.stop()
 
     def swap(self) -> None:
@@ -150,6 +150,7 @@ class Attempt:
             previous=route.previous,
             was_running=self.was_running,
             cluster=link.target.cluster,
+            selection=self.unit.run.selection_hash,
         )
         contents = [*route.contents.values()]
         copies = link.call(Host.stage, change, survey.state.sequence, contents, route.kept)
@@ -215,8 +216,10 @@ class Attempt:
         undone = undo(unit)
         if unit.head.survey.state.find(self.id):
             raise SparkctlError("the release was committed after all", "Run the command again.")
-        if self._disturbed and self.served:
+        if self._stopped and self.served:
             await_return(unit)
+        if self._disturbed and self.served:
+            rejoin(unit)
         unit.each(Link.look)
         if undone.conflicts:
             raise undone.conflicts[0]

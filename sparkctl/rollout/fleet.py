@@ -66,6 +66,9 @@ def fleet_of(assignments: Sequence[Assignment], run: Run) -> Iterator[Fleet]:
     try:
         yield fleet
         each(fleet.links, Link.release, run.forks)
+    except KeyboardInterrupt:
+        run.abandon()
+        raise
     finally:
         for link in fleet.links:
             link.close()

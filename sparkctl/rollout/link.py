@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from sparkctl.agent import loader
+from sparkctl.agent.errors import Busy
 from sparkctl.agent.host import Host
 from sparkctl.agent.lease import Claim
 from sparkctl.agent.survey import Survey
@@ -16,7 +17,7 @@ from sparkctl.errors import SparkctlError
 from sparkctl.inventory import Target
 from sparkctl.rollout.run import Run
 from sparkctl.transport import open_pipe
-from sparkctl.transport.client import Client, P, R, Verb
+from sparkctl.transport.client import Client, HostError, P, R, Verb
 from sparkctl.transport.pipe import Unreachable
 
 # Beyond a verb's own timeout. The agent bounds each of its waits more tightly.
@@ -107,9 +108,14 @@ class Link:
     ) -> R:
         assert self._client
         patience = PATIENCE + kwargs.get("timeout", 0)
-        return self._client.result(verb, self._client.send(verb, *args, **kwargs), patience, poll)
+        reply = self._client.send(verb, *args, **kwargs)
+        try:
+            return self._client.result(verb, reply, patience, poll)
+        finally:
+            self.run.raise_if_abandoned()
 
     def _connect(self) -> Survey:
+        self.run.raise_if_abandoned()
         endpoint = self.target.endpoint
         pipe = open_pipe(endpoint, loader.command(endpoint.python, "serve"))
         silence = min(30, max(4, self._lease / 4))
@@ -119,7 +125,7 @@ class Link:
     def _claim(self) -> bool:
         assert self._client
         holder = f"{self.run.report.by} (sparkctl {self.run.report.command}, pid {os.getpid()})"
-        claim = Claim(self.run.id, holder, self._lease, connection=secrets.token_hex(6))
+        claim = Claim(self.run.id, holder, self._lease, secrets.token_hex(6), self.name)
         unbroken = self._ask(lambda: None, Host.hold, claim)
         self._client.keep_lease(self._lease)
         return unbroken
@@ -146,10 +152,13 @@ class Link:
             try:
                 self._connect()
                 return self._claim()
-            except Unreachable as latest:
-                cause = latest
+            except SparkctlError as latest:
+                assert self._client
+                self._client.close()
+                if isinstance(latest, HostError) and latest.kind == Busy.__name__:
+                    self.close()  # it is there, and someone else's now
+                    raise Unreachable(latest.message) from None
+                # After a reboot, SSH answers sooner than Docker or a network mount does.
+                cause = Unreachable(latest.message)
                 time.sleep(RECONNECT_PAUSE)
-            except SparkctlError as refusal:  # it is there, and someone else's now
-                self.close()
-                raise Unreachable(refusal.message) from None
         raise Unreachable(f"lost, and not back within {self._lease:g} s: {cause.message}")

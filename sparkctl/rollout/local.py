@@ -1,6 +1,5 @@
 """The agent's own transaction on a folder of this machine, with no server: as in a Dockerfile."""
 
-import fcntl
 import os
 import secrets
 import shutil
@@ -16,7 +15,7 @@ from sparkctl.agent.serve import describe
 from sparkctl.agent.settings import Setup
 from sparkctl.agent.sites.directory import WORK_FOLDER, DirectorySite
 from sparkctl.agent.state import STOCK, Change
-from sparkctl.agent.store import Store
+from sparkctl.agent.store import LOCK_PATIENCE, Store, locked
 from sparkctl.agent.transaction import Transaction
 from sparkctl.errors import Refused
 from sparkctl.patching import Composition, DirectoryTree, PatchSet, Tree
@@ -138,19 +137,14 @@ class _Install:
 @contextmanager
 def _settled(root: Path) -> Iterator[_Install]:
     current = DirectoryTree(root)
-    with _as_refusals():
-        # The folder itself is the lock, so that a refusal leaves no trace in it.
-        lock = os.open(current.root, os.O_RDONLY)
+    # The folder itself is the lock, so that a refusal leaves no trace in it.
+    with _as_refusals(), locked(current.root, LOCK_PATIENCE):
+        install = _Install(current)
+        install.settle()
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            install = _Install(current)
-            install.settle()
-            try:
-                yield install
-            finally:
-                install.settle()
+            yield install
         finally:
-            os.close(lock)
+            install.settle()
 
 
 @contextmanager

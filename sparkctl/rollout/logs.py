@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sparkctl.agent.host import Host
 from sparkctl.errors import BadInput
 from sparkctl.rollout.link import Link
+from sparkctl.rollout.route import stored_secrets
 from sparkctl.text import printable
 
 
@@ -23,6 +24,7 @@ def check_pattern(pattern: str) -> None:
 
 def read_log(link: Link, lines: int, pattern: str | None) -> Log:
     """Its last lines, or with a pattern the first that match."""
+    link.run.secrets.update(stored_secrets(link))
     if pattern is None:
         found = link.call(Host.log_tail, lines)
     else:

@@ -18,7 +18,7 @@ def each(items: Sequence[T], work: Callable[[T], R], at_once: int | None = None)
         return [work(items[0])]
     todo = deque(enumerate(items))
     results: dict[int, R] = {}
-    errors: dict[int, Exception] = {}
+    errors: dict[int, BaseException] = {}
 
     def take_turns() -> None:
         while True:
@@ -28,7 +28,7 @@ def each(items: Sequence[T], work: Callable[[T], R], at_once: int | None = None)
                 return
             try:
                 results[position] = work(item)
-            except Exception as error:
+            except BaseException as error:
                 errors[position] = error
 
     count = min(len(items), at_once or len(items))

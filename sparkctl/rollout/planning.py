@@ -123,7 +123,7 @@ class Planner:
             refuse_hand_edits(link, route)
         refuse_foreign(link.survey.service)
         if restarts:
-            link.call(Host.check_service)
+            link.call(Host.check_service, [move.path for move in route.moves])
 
 
 def refuse_foreign(status: ServiceStatus) -> None:

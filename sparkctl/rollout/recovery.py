@@ -1,10 +1,23 @@
 """Deals with what another attempt has left on a unit, or is still doing there."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from sparkctl.agent.host import Host
+from sparkctl.agent.state import Change
 from sparkctl.errors import Refused, SparkctlError
 from sparkctl.rollout.link import Link
-from sparkctl.rollout.undo import NotStarted, Undone, await_return, conclude_stuck, undo
-from sparkctl.rollout.unit import Unit
+from sparkctl.rollout.undo import NotStarted, await_return, conclude_stuck, rejoin, undo
+from sparkctl.rollout.unit import RankError, Unit
+
+
+@dataclass(frozen=True)
+class Recovered:
+    change: Change
+    finished: bool
+    """Rank 0 had committed it. Otherwise it was undone."""
+    troubles: Sequence[SparkctlError]
+    """Why the unit is not as it was before the change."""
 
 
 def refuse_busy(unit: Unit) -> None:
@@ -37,49 +50,45 @@ def refuse_unsettled(unit: Unit) -> None:
         unit.run.conclude(unit.names, "needs-attention")
 
 
-def recover(unit: Unit) -> bool:
-    """Returns whether a change had gone far enough to need undoing."""
+def recover(unit: Unit) -> Recovered | None:
+    """Returns None unless a change had gone far enough to touch the files or the server."""
     refuse_busy(unit)
-    if not any(link.survey.state.pending for link in unit.links):
-        return False
-    found = next(filter(None, map(unsettled, unit.links)), "")
-    committed = unit.head.survey.state.find
-    decided = any(
-        p and committed(p.change.id) for p in (k.survey.state.pending for k in unit.links)
-    )
+    pending = {link: each.change for link in unit.links if (each := link.survey.state.pending)}
+    if not pending:
+        return None
+    found = {link: told for link in pending if (told := unsettled(link))}
     unit.hold()
     unit.begin("recover", "settling an abandoned change")
     try:
-        undone = _undo(unit)
-        if undone.restarted:
-            _await_return(unit)
+        troubles = _undo(unit)
         unit.each(Link.look)
     except SparkctlError as error:
         conclude_stuck(unit, error)
-        return True
-    if found:
-        unit.warn(f"{found}, with no controller: {'finished' if decided else 'undid'} it")
-    for conflict in undone.conflicts:
-        unit.run.warn([conflict.host], conflict.message)
+        return None
     for link in unit.links:
         link.report.before = link.report.release
-    return bool(found) and not decided
+    if not found:
+        return None
+    witness = next(iter(found))
+    finished = unit.head.survey.state.find(pending[witness].id) is not None
+    unit.warn(f"{found[witness]}, with no controller: {'finished' if finished else 'undid'} it")
+    for trouble in troubles:
+        hosts = [trouble.host] if isinstance(trouble, RankError) else unit.names
+        unit.run.warn(hosts, trouble.message)
+    return Recovered(pending[witness], finished, troubles)
 
 
-# A former release that does not serve is no reason to stop: the next one may be the cure.
-
-
-def _undo(unit: Unit) -> Undone:
+def _undo(unit: Unit) -> Sequence[SparkctlError]:
+    """A former release that does not serve is no reason to stop: the next may be the cure."""
     try:
-        return undo(unit)
+        undone = undo(unit)
     except NotStarted as error:
         unit.each(lambda link: link.call(Host.close))
-        unit.warn(f"the former release can't be started: {error.message}")
-        return Undone()
-
-
-def _await_return(unit: Unit) -> None:
+        return [SparkctlError(f"the former release can't be started: {error.message}")]
     try:
-        await_return(unit)
+        if undone.restarted:
+            await_return(unit)
+            rejoin(unit)
     except SparkctlError as error:
-        unit.warn(error.message)
+        return [error, *undone.conflicts]
+    return undone.conflicts

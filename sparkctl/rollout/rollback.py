@@ -1,22 +1,28 @@
 """`rollback`: a former release, from each host's own copy."""
 
+from collections.abc import Mapping
+
 from sparkctl.agent.state import STOCK, Record, Release, State
-from sparkctl.errors import Refused
+from sparkctl.errors import Refused, SparkctlError
 from sparkctl.rollout.attempt import Attempt
 from sparkctl.rollout.deploy import REGRESSIONS
-from sparkctl.rollout.fleet import fleet_of
+from sparkctl.rollout.fleet import Fleet, fleet_of
 from sparkctl.rollout.footprint import Footprint
 from sparkctl.rollout.history import stored_evidence
 from sparkctl.rollout.link import Link
 from sparkctl.rollout.planning import Options, Plan, Planner
 from sparkctl.rollout.project import served_units
-from sparkctl.rollout.recovery import recover
-from sparkctl.rollout.route import Route, route_to_stored, stored_recipe
+from sparkctl.rollout.recovery import Recovered, recover
+from sparkctl.rollout.route import Route, route_to_stored, stored_recipe, stored_secrets
 from sparkctl.rollout.run import Run
+from sparkctl.rollout.undo import conclude_stuck
 from sparkctl.rollout.unit import Unit
 from sparkctl.rollout.waves import run_waves
+from sparkctl.rollout.way_back import already_back, is_spent, previous_change
 
 _SHORTEST_ID = 4
+_NO_EARLIER = "it has no earlier release"
+_BACK_ALREADY = "it has the release that the others return to, so it stays"
 
 
 def transact(plan: Plan) -> Attempt:
@@ -34,30 +40,50 @@ def transact(plan: Plan) -> Attempt:
 
 def roll_back(run: Run, options: Options, to: str | None) -> None:
     planner = Planner(options)
-    at_the_end: list[Unit] = []
-
-    def plan(unit: Unit) -> Plan | None:
-        if recover(unit) and (to is None or unit.has_problems):
-            if not unit.has_problems:  # what was pending is what the user wants gone
-                run.conclude(unit.names, "rolled-back")
-            return None
-        if to is None and not any(_way_back(link.survey.state) for link in unit.links):
-            at_the_end.append(unit)
-            return None
-        return _plan(unit, planner, to)
-
     with fleet_of(served_units(run.selection, whole=True), run) as fleet:
         fleet.require_services()
         fleet.connect()
-        plans = [*filter(None, fleet.each(plan))]
-        if len(at_the_end) == len(fleet.units):
-            fleet.each(_refuse_at_the_end)
+        recoveries = dict(fleet.each(lambda unit: (unit, recover(unit))))
+        staying = _staying(fleet, recoveries) if to is None else set()
+        moving = [unit for unit in fleet.units if unit not in staying]
+        plans = fleet.each(lambda unit: _plan(unit, planner, to), moving)
         if not fleet.has_problems:
-            for unit in at_the_end:
-                unit.warn("it has no earlier release")
-            for unit in (*at_the_end, *(each.unit for each in plans if not each.reason)):
+            for unit in (each.unit for each in plans if not each.reason):
                 run.conclude(unit.names, "unchanged")
             run_waves(fleet, [each for each in plans if each.reason], transact, revert=False)
+
+
+def _staying(fleet: Fleet, recoveries: Mapping[Unit, Recovered | None]) -> set[Unit]:
+    """Conclude the units that have no step to take."""
+    sound = {unit: each for unit, each in recoveries.items() if not unit.has_problems}
+    spent = {unit: each for unit, each in sound.items() if each and is_spent(each)}
+    for unit, recovered in spent.items():
+        _conclude_settled(unit, recovered)
+    back = [unit for unit in already_back(sound) if unit not in spent]
+    at_the_end = [unit for unit in sound if unit not in spent and not _has_way_back(unit)]
+    if len(at_the_end) == len(fleet.units):
+        fleet.each(_refuse_at_the_end)
+        return {*at_the_end}
+    reasons = dict.fromkeys(back, _BACK_ALREADY) | dict.fromkeys(at_the_end, _NO_EARLIER)
+    for unit, reason in reasons.items():
+        unit.warn(reason)
+        unit.run.conclude(unit.names, "unchanged")
+    return {*spent, *reasons}
+
+
+def _conclude_settled(unit: Unit, recovered: Recovered) -> None:
+    down = [link.name for link in unit.links if not link.survey.service.running]
+    if recovered.troubles:
+        conclude_stuck(unit, recovered.troubles[0])
+    elif down and recovered.change.was_running:
+        hint = f"`sparkctl rollback --to {unit.head.survey.state.release.id}` starts it."
+        conclude_stuck(unit, SparkctlError(f"the server is down on {', '.join(down)}", hint))
+    else:
+        unit.run.conclude(unit.names, "rolled-back")
+
+
+def _has_way_back(unit: Unit) -> bool:
+    return any(previous_change(link.survey.state) for link in unit.links)
 
 
 def _refuse_at_the_end(unit: Unit) -> None:
@@ -77,19 +103,15 @@ def _plan(unit: Unit, planner: Planner, to: str | None) -> Plan:
         raise Refused(f"the ranks would part ways: {targets}", "Name one release with --to.")
     release = routes[unit.head.name].release
     recipe = stored_recipe(unit.head, release)
-    unit.run.secrets.update(recipe.secrets)
+    unit.run.secrets.update(recipe.secrets, stored_secrets(unit.head))
     return planner.admit(unit, routes, recipe.expectations(release))
-
-
-def _way_back(state: State) -> str | None:
-    return state.committed.change.previous if state.committed else None
 
 
 def _to_previous(link: Link) -> Route:
     state = link.survey.state
-    if _way_back(state) in (STOCK.id, None):
+    if previous_change(state) in (STOCK.id, None):
         return route_to_stored(link, STOCK, None)
-    record = state.find(_way_back(state))
+    record = state.find(previous_change(state))
     if record is None:
         raise Refused(
             "the release before this one is no longer in the host's history",

@@ -12,6 +12,7 @@ from sparkctl.patching import Composition, unified_diff
 from sparkctl.rollout.footprint import Footprint
 from sparkctl.rollout.recipe import Recipe
 from sparkctl.rollout.tree import Agent
+from sparkctl.text import hide
 
 _DRIFT_LINES = 60
 
@@ -67,10 +68,18 @@ def stored_recipe(agent: Agent, release: Release) -> Recipe:
     return Recipe.parse(agent.call(Host.blobs, [release.recipe])[release.recipe])
 
 
+def stored_secrets(agent: Agent) -> list[str]:
+    """Those in the committed release's `env`, which the playbook may no longer have."""
+    try:
+        return stored_recipe(agent, agent.survey.state.release).secrets
+    except Refused:
+        return []
+
+
 def refuse_hand_edits(agent: Agent, route: Route) -> None:
     if not route.hand_edits:
         return
-    lines = diff_of(agent, route.hand_edits).splitlines()
+    lines = hide(diff_of(agent, route.hand_edits), stored_secrets(agent)).splitlines()
     if len(lines) > _DRIFT_LINES:
         lines[_DRIFT_LINES:] = [f"... and {len(lines) - _DRIFT_LINES} more lines"]
     paths = ", ".join(edit.path for edit in route.hand_edits)

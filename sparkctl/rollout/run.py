@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from sparkctl.agent.hashing import digest
 from sparkctl.errors import SparkctlError
 from sparkctl.rollout.project import Selection
 from sparkctl.rollout.reports import Event, EventKind, HostReport, Outcome, Problem, Report
@@ -36,6 +37,11 @@ class Run:
         self._began = time.monotonic()
         self._telling = threading.RLock()
         self._cancelled = ""
+        self._abandoned = False
+
+    @property
+    def selection_hash(self) -> str:
+        return digest(ascii(sorted(self.report.hosts)).encode())[:12]
 
     def enrol(self, host: str, host_secrets: Iterable[str]) -> HostReport:
         self.secrets.update(host_secrets)
@@ -78,13 +84,23 @@ class Run:
         if self._cancelled:
             raise Cancelled(self._cancelled)
 
+    def abandon(self) -> None:
+        """Threads that Ctrl-C leaves behind end at their next call, and report nothing more."""
+        self._abandoned = True
+
+    def raise_if_abandoned(self) -> None:
+        if self._abandoned:
+            raise KeyboardInterrupt
+
     @contextmanager
     def deferring_signals(self) -> Iterator[None]:
-        """The first Ctrl-C or SIGTERM cancels, so that units undo in view. The second raises."""
+        """The first signal cancels, so that units undo in view. Ctrl-C after that raises."""
 
-        def on_signal(*_: object) -> None:
+        def on_signal(number: int, _: object) -> None:
             if self.report.interrupted:
-                raise KeyboardInterrupt
+                if number == signal.SIGINT:
+                    raise KeyboardInterrupt
+                return  # `timeout` and a closing terminal each send theirs twice
             self.report.interrupted = True
             self.cancel("interrupted")
             # A handler must not take locks that the thread which it interrupts may hold.
@@ -92,7 +108,9 @@ class Run:
             threading.Thread(target=self.tell, args=((), "warning", text), daemon=True).start()
 
         in_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+        numbers = [signal.SIGINT, signal.SIGTERM] if in_main_thread else []
+        if in_main_thread and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as by nohup
+            numbers.append(signal.SIGHUP)
         former = {number: signal.signal(number, on_signal) for number in numbers}
         try:
             yield

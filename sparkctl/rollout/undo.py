@@ -77,7 +77,7 @@ def undo(unit: Unit) -> Undone:
 
 
 def await_return(unit: Unit) -> None:
-    """Wait until the restored server serves, and let it take traffic again."""
+    """Wait until the restored server serves."""
     unit.begin("undo", "waiting for the restored server")
     server = UnitServer(unit, cancellable=False)
     verdict = await_health(server, unit.play.checks, replaces={})
@@ -87,6 +87,10 @@ def await_return(unit: Unit) -> None:
         raise SparkctlError(
             f"the former release did not come back: {verdict.summary}", verdict.hint
         )
+
+
+def rejoin(unit: Unit) -> None:
+    """Let the former release take traffic again."""
     unit.run_hooks(unit.play.after_commit, unit.head.survey.state.release.id)
 
 

@@ -75,6 +75,7 @@ def _revert(landed: _Landed) -> None:
         name: _reversed(route, landed.before[name]) for name, route in forward.plan.routes.items()
     }
     earned = list(unit.head.report.checks)
+    problems = sum(len(link.report.problems) for link in unit.links)
     with Attempt(Plan(unit, routes), "revert", cancellable=False) as attempt:
         attempt.stage()
         attempt.stop()
@@ -83,7 +84,7 @@ def _revert(landed: _Landed) -> None:
             attempt.start(wait=forward.served)
         attempt.commit(evidence)
     unit.head.report.checks = earned
-    if attempt.committed:
+    if attempt.committed and problems == sum(len(link.report.problems) for link in unit.links):
         unit.run.conclude(unit.names, "rolled-back")
     elif known := [link.name for link in unit.links if link.report.outcome != "unknown"]:
         unit.run.conclude(known, "needs-attention")

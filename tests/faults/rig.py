@@ -76,7 +76,7 @@ class Machine:
 
 
 class Rig:
-    def __init__(self, folder, ranks=1):
+    def __init__(self, folder, ranks=1, *, clustered=True):
         self.project = folder / "project"
         (self.project / "inventory").mkdir(parents=True)
         self.machines = [Machine(folder / f"rank{rank}") for rank in range(ranks)]
@@ -89,7 +89,7 @@ class Rig:
                 "sparkctl_state_dir": machine.setup.state_dir,
                 "vllm_cache_root": str(folder / "caches"),
                 "vllm_service": {"kind": "process", "command": "unused"},
-                **({"vllm_cluster": "all", "vllm_rank": rank} if ranks > 1 else {}),
+                **({"vllm_cluster": "all", "vllm_rank": rank} if clustered and ranks > 1 else {}),
             }
             for rank, machine in enumerate(self.machines)
         }
@@ -108,6 +108,9 @@ class Rig:
             stack.enter_context(patch.multiple(link, open_pipe=machine_at, Client=_DirectClient))
             stack.enter_context(patch.object(link, "time", _hurried_time()))
             yield self
+
+    def serves(self):
+        return [machine.serves() for machine in self.machines]
 
     def roll_out(self, mark, *, failing=False, **options):
         """A `failing` rollout gets as far as a failed check would."""

@@ -68,13 +68,14 @@ class Sweeps:
             with watching(machine.folder / "disk", before_step):
                 report = self.rig.roll_out(NEW, failing=failing)
             if len(steps) <= position:
-                return position
+                break
             machine.reachable = True
             with _blaming(
                 f"{fault.__name__} at step {position}, {steps[position]}: {report.hosts}"
             ):
                 self._require_true(report)
                 self._require_recovery()
+        return position
 
     def sigkill_and_again_in_recovery(self, *, failing):
         """The controller dies too. Kills that leave the same files share their recoveries."""

@@ -1,4 +1,4 @@
-"""Each fault at each file-system step. benchmarks/faults.py runs all the sweeps of a cluster too."""
+"""Each fault at each file-system step. benchmarks/faults.py runs all of a cluster's sweeps too."""
 
 import pytest
 

@@ -86,5 +86,4 @@ def test_uvs_cache_and_the_venvs_that_share_it_are_never_written(lab, installer)
     assert patched.marks() == {"alpha"}
     assert (snapshot(lab.folder / "uv-cache"), bystander.tree()) == before
     assert api.rollback(lab.selection).exit_code == 0
-    assert sources(patched) == sources(bystander)
-    assert file.stat().st_mode == (bystander.site / standin.MARKED_FILES[0]).stat().st_mode
+    assert patched.tree() == tree

@@ -134,6 +134,32 @@ def test_a_second_ctrl_c_leaves_the_rest_to_the_guard(lab, box):
     assert settled(box) == "alpha"
 
 
+def test_a_second_ctrl_c_in_a_wave_reports_each_host_as_pending(lab):
+    boxes = lab.add(), lab.add()
+    lab.serve(ALPHA)
+    for box in boxes:
+        slow_start(lab, box, 600)
+    lab.want(BRAVO, serial=2, confirm_timeout=600)
+    controller = lab.launch("rollout", "--yes", "--json")
+    wait_for(lambda: [box.phase() for box in boxes] == ["swapped"] * 2)
+    controller.send_signal(signal.SIGINT)
+    for _ in boxes:
+        await_line(controller, "waiting for the restored server")
+    controller.send_signal(signal.SIGINT)
+    assert lab.finish(controller, expect=130).outcomes == ["pending"] * 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
+def test_a_closed_terminal_or_a_timeout_undoes_at_once(lab, box, number):
+    slow_start(lab, box, 1)
+    controller = pending_rollout(lab, box, confirm_timeout=600)
+    controller.send_signal(number)
+    await_line(controller, "rolling back")
+    controller.send_signal(number)
+    assert "rolled back" in lab.finish(controller, expect=130).stdout
+    assert (box.phase(), box.marks()) == (None, {"alpha"})
+
+
 def test_a_cluster_without_its_controller_waits_stopped_until_one_returns(lab):
     head = lab.add(vllm_cluster="pair", vllm_rank=0)
     worker = lab.add(vllm_cluster="pair", vllm_rank=1)

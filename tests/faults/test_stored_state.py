@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from sparkctl import api
+from sparkctl.agent import wire
+from sparkctl.agent.state import FORMAT, parse
 from tests.faults import toy
 from tests.support.standin import marking
 
@@ -40,6 +42,13 @@ def test_a_state_folder_of_format_1_opens_whole(make_rig):
             assert api.rollback(rig.selection).exit_code == 0
             assert machine.serves() == mark
         assert machine.tree() == stock
+
+
+@pytest.mark.parametrize("name", ["state.json", "undone.json"])
+def test_the_sample_has_every_field_of_its_format(name):
+    sample = (FORMAT_1 / name).read_bytes()
+    assert FORMAT == 1, "keep this sample, and add one of the new format"
+    assert wire.dumps(parse(sample, name)) == sample
 
 
 @pytest.mark.parametrize(

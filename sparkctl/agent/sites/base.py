@@ -69,6 +69,9 @@ class Site(ABC):
     def discard(self) -> None:
         """Remove what was staged. No change is pending."""
 
+    def check(self, paths: Sequence[str]) -> None:  # noqa: B027 - most find out while staging
+        """Refuse files that can't be swapped. Changes nothing."""
+
     def renew(self, lease: Lease) -> None:  # noqa: B027 - most gates read the lease themselves
         """Tell the site's own boot gate how long the pending release may start."""
 
@@ -95,6 +98,10 @@ class Site(ABC):
 
     def modes(self, paths: Sequence[str]) -> dict[str, int]:
         """The permission bits of those that exist, where a deletion would lose them."""
+        return {}
+
+    def links(self, paths: Sequence[str]) -> dict[str, str]:
+        """Where those that are symlinks lead."""
         return {}
 
     def missing_folders(self, paths: Sequence[str]) -> set[str]:

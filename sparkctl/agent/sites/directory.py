@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
@@ -68,19 +69,27 @@ class DirectorySite(Site):
         targets = {path: self._resolve(path) for path in paths}
         return {path: _mode(target) for path, target in targets.items() if target.exists()}
 
+    def links(self, paths: Sequence[str]) -> dict[str, str]:
+        targets = {path: self._resolve(path) for path in paths}
+        return {path: os.readlink(each) for path, each in targets.items() if each.is_symlink()}
+
     def missing_folders(self, paths: Sequence[str]) -> set[str]:
         folders = {str(folder) for path in paths for folder in PurePosixPath(path).parents}
         return {folder for folder in folders if not (self.root / folder).is_dir()}
+
+    def check(self, paths: Sequence[str]) -> None:
+        mounts = _mount_points()
+        for path in paths:
+            self._check_replaceable(path, mounts)
 
     def stage(self, swap: Swap, blob: Callable[[str], bytes]) -> None:
         self.discard()
         if not swap.moves:
             return
-        for move in swap.moves:
-            self._check_replaceable(move.path)
+        self.check([move.path for move in swap.moves])
         durable.make_folder(self._staging)
         for move in swap.moves:
-            if move.new:
+            if move.new and not self._stage_link(move):
                 self._stage_copy(move, "new", blob(move.new))
             if move.old:
                 self._stage_original(move, blob)
@@ -118,15 +127,16 @@ class DirectorySite(Site):
             raise AgentError(f"{path!r} is not a path inside site-packages")
         return self.root.joinpath(*parts)
 
-    def _check_replaceable(self, path: str) -> None:
-        folder = _nearest_folder(self._resolve(path))
-        if not folder.resolve().is_relative_to(self.root):
+    def _check_replaceable(self, path: str, mounts: set[Path]) -> None:
+        target = self._resolve(path)
+        folder = _nearest_folder(target).resolve()
+        if not folder.is_relative_to(self.root):
             raise AgentError(f"{path} is behind a link that leaves {self.root}")
         for needed in (self.root, folder):
             if not os.access(needed, os.W_OK | os.X_OK):
                 raise AgentError(f"can't write to {needed}; connect as its owner or use become")
-        target = self._resolve(path)
-        if folder.stat().st_dev != self.root.stat().st_dev or os.path.ismount(target):
+        inside = {target, folder, *folder.parents} - {self.root, *self.root.parents}
+        if inside & mounts or folder.stat().st_dev != self.root.stat().st_dev:
             raise AgentError(f"{path} is on another mount than {self.root}, so can't be swapped")
 
     def _staged(self, move: Move, side: str) -> Path:
@@ -140,6 +150,15 @@ class DirectorySite(Site):
             like = _nearest_folder(target)
             mode = move.mode or _mode(like) & 0o664
         durable.create(self._staged(move, side), data, mode, _owner(like))
+
+    def _stage_link(self, move: Move) -> bool:
+        """A pristine symlink comes back as one, if it still leads to the same bytes."""
+        with suppress(OSError):
+            folder = self._resolve(move.path).parent
+            if move.link and digest((folder / move.link).read_bytes()) == move.new:
+                os.symlink(move.link, self._staged(move, "new"))
+                return True
+        return False
 
     def _stage_original(self, move: Move, blob: Callable[[str], bytes]) -> None:
         """A second name for the file itself keeps all of it: owner, times, links."""
@@ -171,11 +190,14 @@ class DirectorySite(Site):
         """Purge bytecode, drop folders left empty, and put it all on the disk."""
         folders = set()
         for target in (self._resolve(move.path) for move in swap.moves):
-            for compiled in _bytecode(target):
-                compiled.unlink()
-                folders.add(compiled.parent)
-            if not target.exists():
-                self._drop_empty_folders(target, swap.folders)
+            # A server that runs as another user owns its bytecode. That has to stay, and Python
+            # passes it over, since a whole start lies between the two sources' times.
+            with suppress(PermissionError):
+                for compiled in _bytecode(target):
+                    compiled.unlink()
+                    folders.add(compiled.parent)
+                if not target.exists():
+                    self._drop_empty_folders(target, swap.folders)
             folders.add(_nearest_folder(target))
         for folder in filter(Path.is_dir, folders):
             durable.sync(folder)
@@ -201,6 +223,13 @@ def _bytecode(source: Path) -> list[Path]:
     if source.suffix != ".py" or not cache.is_dir():
         return []
     return [cache / name for name in os.listdir(cache) if name.startswith(f"{source.stem}.")]
+
+
+def _mount_points() -> set[Path]:
+    """Device numbers don't tell: a bind mount may share one, and an overlay's files may not."""
+    table = os.fsdecode(_read(Path("/proc/self/mountinfo")) or b"")
+    escaped = [line.split(" ")[4] for line in table.split("\n") if line]
+    return {Path(re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), each)) for each in escaped}
 
 
 def _nearest_folder(path: Path) -> Path:

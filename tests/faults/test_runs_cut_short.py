@@ -1,0 +1,168 @@
+"""`rollback` after a run that ended early, and undos that have more to tell than success."""
+
+from dataclasses import replace
+
+import pytest
+
+from sparkctl import api
+from sparkctl.agent import host
+from sparkctl.agent.errors import AgentError
+from sparkctl.agent.messages import ServiceStatus
+from sparkctl.agent.transaction import Transaction
+from sparkctl.rollout import attempt, planning
+from tests.faults import toy
+from tests.faults.rig import Killed
+
+
+class Died(BaseException):
+    pass
+
+
+def at_step(step, name, act):
+    def observe(event):
+        if (event.kind, event.tag) == ("step", step) and name in event.hosts:
+            act()
+
+    return observe
+
+
+def fail():
+    raise api.SparkctlError("a check failed")
+
+
+def die():
+    raise Died
+
+
+def outcomes(report):
+    return report.exit_code, [each.outcome for each in report.hosts.values()]
+
+
+def killed(rig, command, name, step="commit", **options):
+    with pytest.raises(Died):
+        command(rig.selection, observer=at_step(step, name, die), **options)
+    for machine in rig.machines:
+        machine.end_lease()
+
+
+@pytest.fixture
+def fleet(make_rig):
+    """Three hosts on alpha, whose playbook wants bravo, one host at a time."""
+    with make_rig(3, clustered=False) as rig:
+        rig.roll_out("alpha")
+        toy.want(rig.project, "bravo", serial=1, on_failure="halt")
+        yield rig
+
+
+def test_after_a_halt_a_rollback_leaves_the_hosts_that_the_run_did_not_change(fleet):
+    api.rollout(fleet.selection, observer=at_step("commit", "rank1", fail))
+    assert fleet.serves() == ["bravo", "alpha", "alpha"]
+    assert outcomes(api.rollback(fleet.selection)) == (0, ["committed", "unchanged", "unchanged"])
+    assert fleet.serves() == ["alpha"] * 3
+    api.rollback(fleet.selection)
+    assert fleet.serves() == ["stock"] * 3
+
+
+@pytest.mark.parametrize("pending", ["rank0", "rank1", "rank2"])
+def test_a_rollback_takes_back_just_the_rollout_whose_controller_died(fleet, pending):
+    killed(fleet, api.rollout, pending)
+    assert (api.rollback(fleet.selection).exit_code, fleet.serves()) == (0, ["alpha"] * 3)
+
+
+@pytest.mark.parametrize("guard_acts", [False, True])
+@pytest.mark.parametrize("pending", ["rank0", "rank1"])
+def test_a_rollback_that_is_run_again_ends_where_the_first_would_have(fleet, pending, guard_acts):
+    api.rollout(fleet.selection)
+    killed(fleet, api.rollback, pending)
+    for machine in fleet.machines if guard_acts else ():
+        machine.let_the_guard_act()
+    assert (api.rollback(fleet.selection).exit_code, fleet.serves()) == (0, ["alpha"] * 3)
+
+
+def test_the_newest_run_decides_between_two_releases_that_lead_to_each_other(fleet):
+    api.rollout(fleet.selection)
+    toy.want(fleet.project, "alpha", serial=1, on_failure="halt")
+    api.rollout(fleet.selection, observer=at_step("commit", "rank1", fail))
+    assert (api.rollback(fleet.selection).exit_code, fleet.serves()) == (0, ["bravo"] * 3)
+
+
+def test_hosts_that_were_changed_apart_each_take_their_own_step_back(fleet):
+    api.rollout(replace(fleet.selection, hosts="rank0"))
+    api.rollback(fleet.selection)
+    assert fleet.serves() == ["alpha", "stock", "stock"]
+
+
+def test_a_clusters_rollback_that_rank_0_had_committed_is_finished_and_no_more(make_rig):
+    with make_rig(2) as rig, pytest.MonkeyPatch.context() as patches:
+        rig.roll_out("alpha")
+        rig.roll_out("bravo")
+        worker, commit = rig.machines[1], Transaction.commit
+
+        def commit_on_rank_0(self, *arguments):
+            return die() if self.site.root == worker.site else commit(self, *arguments)
+
+        patches.setattr(Transaction, "commit", commit_on_rank_0)
+        killed(rig, api.rollback, "nobody")
+        patches.undo()
+        assert worker.store.phase() == "prepared"
+        assert (api.rollback(rig.selection).exit_code, rig.serves()) == (0, ["alpha"] * 2)
+
+
+def test_a_rollback_whose_undo_leaves_the_server_down_needs_a_person(fleet, monkeypatch):
+    def refuse():
+        raise AgentError("no such unit")
+
+    killed(fleet, api.rollout, "rank0")
+    monkeypatch.setattr(fleet.machines[0].server, "start", refuse)
+    assert outcomes(api.rollback(fleet.selection))[0] == 3
+
+
+def test_a_reverted_host_that_cant_rejoin_needs_a_person(fleet):
+    only_bravo = f"test -e {fleet.machines[0].site}/vllm/part_bravo -o $SPARKCTL_HOST != rank0"
+    toy.want(fleet.project, "bravo", serial=1, after_commit=only_bravo)
+    report = api.rollout(fleet.selection, observer=at_step("commit", "rank1", fail))
+    assert outcomes(report) == (3, ["needs-attention", "rolled-back", "untouched"])
+    assert fleet.serves() == ["alpha"] * 3
+
+
+def test_a_server_that_was_never_stopped_is_not_judged_as_a_new_start(make_rig, monkeypatch):
+    """Its restart policy had started it again once, long before."""
+    with make_rig() as rig:
+        (machine,) = rig.machines
+        rig.roll_out("alpha")
+        monkeypatch.setattr(machine.server, "status", lambda: ServiceStatus(True, restarts=1))
+        monkeypatch.setattr(attempt.UnitServer, "answers", lambda _: True)
+        monkeypatch.setattr(attempt.checks, "measure_baseline", lambda *_: None)
+        monkeypatch.setattr(planning, "preflight", lambda *_: None)
+        toy.want(rig.project, "bravo", before_stop="false", checks={})
+        assert (api.rollout(rig.selection).exit_code, machine.serves()) == (1, "alpha")
+
+
+def test_a_file_that_an_undo_must_leave_keeps_its_original(make_rig):
+    with make_rig() as rig:
+        (machine,) = rig.machines
+        toy.want(rig.project, "alpha")
+        edit = at_step("commit", "rank0", lambda: (machine.site / "vllm/part_1.py").write_text("#"))
+        report = api.rollout(rig.selection, observer=edit)
+        (copy,) = machine.store.folder.glob("kept/*/vllm/*")
+        assert (report.exit_code, copy.read_text()) == (3, 'MARK = "stock"\n')
+        assert str(copy.parents[1]) in report.hosts["rank0"].problems[-1].message
+
+
+def test_a_host_that_is_back_before_its_docker_is_asked_again(make_rig):
+    with make_rig() as rig:
+        (machine,) = rig.machines
+        rig.roll_out("alpha")
+        refusals, make_site, stop = [AgentError("no Docker")], host.make_site, machine.server.stop
+
+        def make_site_at_last(setup):
+            if refusals:
+                raise refusals.pop()
+            return make_site(setup)
+
+        def reboot():
+            machine.server.stop, host.make_site = stop, make_site_at_last
+            raise Killed
+
+        machine.server.stop = reboot
+        assert (rig.roll_out("bravo").exit_code, refusals) == (0, [])
