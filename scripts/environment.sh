@@ -62,6 +62,8 @@ install_checkout() {
     if [[ $(cat "$installed" 2>/dev/null) != "$(<"$checkout/pyproject.toml")" ]]; then
         echo "Installing sparkctl into $venv"
         (cd "$checkout" && "$venv/bin/python" -m pip install -qq -e "$1")
+        # An install with extras counts as the plain one too: the demo runs inside the tests.
+        cp "$checkout/pyproject.toml" "$venv/installed."
         cp "$checkout/pyproject.toml" "$installed"
     fi
     export PATH=$venv/bin:$PATH
