@@ -21,7 +21,6 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 sys.path += [str(CHECKOUT / "patchsets/topk-topp"), str(CHECKOUT / "tests/kernel/suite")]
 
 import rows as kinds  # noqa: E402
-
 import sparkctl_topk  # noqa: E402
 
 VOCABULARIES = (151_936, 248_320)

@@ -12,7 +12,7 @@ CALLS_IN_A_TURN = 10
 
 
 def in_a_graph(method: Method, logits: torch.Tensor, replays: int = 15) -> float:
-    """Microseconds on the GPU: the median over replays of a graph of calls, each on its own copy."""
+    """Microseconds on the GPU: the median replay of a graph of calls, each on its own copy."""
     copies = logits.repeat(CALLS_IN_A_GRAPH, 1, 1)
     method(copies[0])
     graph = torch.cuda.CUDAGraph()

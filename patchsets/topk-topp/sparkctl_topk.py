@@ -146,6 +146,7 @@ def _announce(how: str) -> None:
     # Printed, since a logging level must not hide the proof that this ran.
     print(
         f"topk-topp: engaged, {how}. Batches in which every request has a top_k of 1 to "
-        f"{MAX_TOP_K} take this path, seeded or not, with or without a drafter; others take vLLM's.",
+        f"{MAX_TOP_K} take this path, seeded or not, with or without a drafter. "
+        "Other batches take vLLM's own.",
         flush=True,
     )

@@ -8,11 +8,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+import sparkctl_topk_kernels as kernels
 import torch
 import triton
 from triton.compiler import ASTSource
-
-import sparkctl_topk_kernels as kernels
 
 TYPES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
 MAX_VOCAB = 64 * kernels.STRIPE.value  # A lane has one bit of an int64 for each stripe.

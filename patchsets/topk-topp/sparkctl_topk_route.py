@@ -10,9 +10,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 import sparkctl_topk
+import torch
 
 SWITCHES = ("SPARKCTL_TOPK", "RADIANCE_TOPK_COMPOSITE")
 ENABLED = all(os.environ.get(name) != "0" for name in SWITCHES)

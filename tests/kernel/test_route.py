@@ -69,7 +69,7 @@ def test_warm_up_runs_only_under_the_methods_that_the_module_looks_for(version, 
     source = ast.parse((official_tree(version) / "vllm/v1/worker" / worker).read_text())
     warm_up = r"\b(warmup_kernels|profile_run|_dummy_sampler_run|warming_up_model)\("
     methods = {
-        node.name
+        node.name.lstrip("_")  # From 0.33 on, the public method calls a private one.
         for node in ast.walk(source)
         if isinstance(node, ast.FunctionDef) and re.search(warm_up, ast.unparse(node))
     }

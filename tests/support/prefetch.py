@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from sparkctl.patching import wheel_tree
 from sparkctl.sandbox.models import fetch_model
 from sparkctl.sandbox.steps import Silent
+from tests.kernel.toolchain import NEWEST_TRITON, OLDEST_TRITON, with_triton
 from tests.support.guest import built_image
 from tests.support.guest_image import Image
 from tests.support.vllm import find_runtime
@@ -16,6 +17,8 @@ def vllm_and_models():
     runtime = find_runtime()
     for model in ("hybrid", "smollm2"):
         fetch_model(model, runtime, Silent())
+    for version in (OLDEST_TRITON, NEWEST_TRITON):
+        with_triton(runtime.python, version)
 
 
 def official_wheels():

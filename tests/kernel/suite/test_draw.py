@@ -1,10 +1,9 @@
 import pytest
+import sparkctl_topk
 import torch
 from conftest import ON_GPU
 from reference import assert_drawn
 from rows import KINDS, batch, grammar_allows_nothing, limits, normal
-
-import sparkctl_topk
 
 pytestmark = pytest.mark.usefixtures("_kernels")
 

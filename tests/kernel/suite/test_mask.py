@@ -1,12 +1,11 @@
 import sys
 
 import pytest
+import sparkctl_topk
 import torch
 from conftest import ON_GPU
 from reference import assert_exact
 from rows import KINDS, all_equal, batch, limits, normal, through_bf16
-
-import sparkctl_topk
 
 ROWS = 64 if ON_GPU else 3
 each_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)

@@ -1,10 +1,9 @@
 import pytest
+import sparkctl_topk
 import torch
 from conftest import ON_GPU
 from reference import assert_exact
-from rows import KINDS, batch, like_a_model, limits, normal, through_bf16
-
-import sparkctl_topk
+from rows import KINDS, batch, like_a_model, limits, normal, signed_zeros, through_bf16
 
 pytestmark = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 
@@ -27,6 +26,12 @@ def test_nothing_waits_for_the_gpu(vocab):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert_exact(result, logits, k, p)
+
+
+@pytest.mark.parametrize("rows", [1, 128])
+def test_the_sort_that_vllm_uses_orders_ties_as_the_reference_does(rows, vocab):
+    for logits in (batch(through_bf16, rows, vocab), batch(signed_zeros, rows, vocab)):
+        assert torch.equal(logits.sort().indices, logits.double().sort(stable=True).indices)
 
 
 def test_a_graph_follows_new_logits_and_limits(vocab):

@@ -5,10 +5,9 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-import torch
-
 import sparkctl_topk
 import sparkctl_topk_route as route
+import torch
 
 
 def sample(largest):
