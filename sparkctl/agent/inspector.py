@@ -10,6 +10,7 @@ import binascii
 import json
 import os
 import sys
+from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 
 TYPE_CHECKING = False  # importing typing would double this script's run time
@@ -47,19 +48,11 @@ def locate() -> dict[str, Any]:
 
 
 def install(root: str = "", python_version: Sequence[int] = ()) -> dict[str, Any]:
-    import hashlib
-
     if not root:
         return install(**locate())
     dist_info = _dist_info(root)
     version = dist_info[len("vllm-") : -len(".dist-info")] if dist_info else None
-    # The rest of RECORD (scripts, bytecode, the order) differs from one installer to another.
-    sources = sorted(
-        line
-        for line in _record_lines(root, dist_info)
-        if line.startswith("vllm/") and ".py,sha256=" in line
-    )
-    digest = hashlib.sha256("\n".join(sources).encode()).hexdigest()
+    digest = _sources_digest(_record(root, dist_info))
     return {
         "root": root,
         "python_version": python_version,
@@ -74,7 +67,7 @@ def recorded(paths: Sequence[str], root: str = "") -> dict[str, str | None]:
     wanted, hashes = set(paths), dict.fromkeys(paths)
     only_vllm = all(path.startswith("vllm/") for path in paths)
     for dist_info in [_dist_info(root)] if only_vllm else _dist_infos(root):
-        for line in _record_lines(root, dist_info):
+        for line in _record(root, dist_info).splitlines():
             path, _, rest = line.rpartition(",sha256=")
             if (path := path.strip('"')) in wanted:
                 digest = rest.partition(",")[0].replace("-", "+").replace("_", "/")
@@ -135,12 +128,22 @@ def _dist_info(root: str) -> str | None:
     return next((name for name in _dist_infos(root) if name.startswith("vllm-")), None)
 
 
-def _record_lines(root: str, dist_info: str | None) -> list[str]:
+def _record(root: str, dist_info: str | None) -> str:
     path = os.path.join(root, dist_info or "", "RECORD")
     if not dist_info or not os.path.exists(path):
-        return []
+        return ""
     with open(path, encoding="utf-8", errors="replace") as record:
-        return record.read().splitlines()
+        return record.read()
+
+
+@lru_cache(maxsize=1)
+def _sources_digest(record: str) -> str:
+    """The rest of RECORD (scripts, bytecode, the order) differs from one installer to another."""
+    import hashlib
+
+    lines = record.splitlines()
+    sources = sorted(line for line in lines if line.startswith("vllm/") and ".py,sha256=" in line)
+    return hashlib.sha256("\n".join(sources).encode()).hexdigest()
 
 
 _OPERATIONS: dict[str, Any] = {

@@ -4,7 +4,7 @@ PACKAGE = "sparkctl_agent"
 
 # One line, since it passes through whatever login shell the host has.
 _PROGRAM = (
-    "import os,sys;"
+    "import gc,os,sys;gc.set_threshold(50000);"
     "sys.version_info>=(3,10) or sys.exit('sparkctl needs Python 3.10 or later, and '"
     "+sys.executable+' is older: set ansible_python_interpreter');"
     "import hashlib;"

@@ -29,10 +29,12 @@ def _plain(value: Any) -> object:
 
 def decode(shape: Any, value: Any) -> Any:
     """Turn parsed JSON into `shape`, or raise ValueError."""
-    origin, arguments = get_origin(shape), get_args(shape)
+    origin, arguments = _parts(shape)
     if shape is Any or (origin is Literal and value in arguments):
         return value
     if origin in (Union, UnionType):
+        if value is None and NoneType in arguments:
+            return None
         for option in arguments:
             with suppress(ValueError):
                 return decode(option, value)
@@ -55,6 +57,11 @@ def decode_fields(owner: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := values.keys() - shapes.keys():
         raise ValueError(f"unknown field {min(unknown)[:80]!r}")
     return {name: decode(shapes[name], value) for name, value in values.items()}
+
+
+@cache
+def _parts(shape: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(shape), get_args(shape)
 
 
 def _decode_list(origin: Any, shapes: tuple[Any, ...], items: list[Any]) -> Sequence[Any]:

@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from prometheus_client.parser import text_string_to_metric_families
-from prometheus_client.samples import Sample
+if TYPE_CHECKING:
+    from prometheus_client.samples import Sample
 
 
 @dataclass(frozen=True)
 class Metrics:
     text: str = ""
 
-    def series(self, name: str) -> list[Sample]:
+    def series(self, name: str) -> list["Sample"]:
+        from prometheus_client.parser import text_string_to_metric_families  # slow to import
+
         # Most of the page is histograms, so only the lines that are asked for are parsed.
         lines = [
             line for line in self.text.split("\n") if line.startswith((f"{name}{{", f"{name} "))

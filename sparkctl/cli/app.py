@@ -1,5 +1,7 @@
 """The `sparkctl` command. Command modules import their work lazily, to keep `--help` quick."""
 
+import atexit
+import gc
 import sys
 import traceback
 from typing import Annotated
@@ -59,6 +61,9 @@ app.add_typer(sandbox.app, name="sandbox")
 
 
 def main() -> None:
+    # Imports and syntax trees make many objects and little garbage, and the last sweep is wasted.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="sparkctl")
     except SparkctlError as error:

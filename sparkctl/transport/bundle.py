@@ -5,6 +5,7 @@ import marshal
 import threading
 import zipfile
 from functools import cache
+from importlib.machinery import SourceFileLoader
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
@@ -28,7 +29,8 @@ def _build() -> bytes:
     with zipfile.ZipFile(archive, "w") as packed:
         for path in sorted(home.rglob("*.py")):
             name, source = f"{PACKAGE}/{path.relative_to(home)}", path.read_bytes()
-            bytecode = _UNCHECKED_PYC_HEADER + marshal.dumps(compile(source, name, "exec"))
+            code = SourceFileLoader(name, str(path)).get_code(name)  # from its .pyc, if it has one
+            bytecode = _UNCHECKED_PYC_HEADER + marshal.dumps(code)
             for entry, data in ((name, source), (f"{name}c", bytecode)):
                 packed.writestr(zipfile.ZipInfo(entry), data, zipfile.ZIP_DEFLATED, 1)
     return archive.getvalue()

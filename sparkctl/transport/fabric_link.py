@@ -3,7 +3,6 @@
 Fabric makes the connections. The bytes go over a raw channel, since `run` is far slower.
 """
 
-import functools
 import logging
 import socket
 import time
@@ -28,9 +27,11 @@ _FAILURES = (paramiko.SSHException, OSError, EOFError)
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
-@functools.cache
 def _blank_config() -> fabric.Config:
-    """Keeps Fabric from reading ssh_config, which `resolve` has done, and fabric.yml."""
+    """Keeps Fabric from reading ssh_config, which `resolve` has done, and fabric.yml.
+
+    Each connection needs its own: it writes to it, and a write empties it for a moment.
+    """
     return fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
 
 

@@ -14,6 +14,7 @@ STEPS = ("staging", "stopping", "swapping files", "starting", "committing")
 UNIT = """\
 [Service]
 {gate}
+TimeoutStartSec=600
 ExecStart={folder}/venv/bin/python -m vllm /run/toy.starts
 [Install]
 WantedBy=default.target

@@ -132,3 +132,10 @@ def test_config_is_read_as_openssh_reads_it(tmp_path_factory, outer, inner):
     assert [ours.host, ours.user, str(ours.port)] == [
         theirs[k] for k in ("hostname", "user", "port")
     ]
+
+
+def test_no_two_connections_share_a_fabric_config():
+    """Fabric writes to it for each connection, which breaks one that reads it meanwhile."""
+    from sparkctl.transport.fabric_link import _blank_config
+
+    assert _blank_config() is not _blank_config()

@@ -19,6 +19,7 @@ from .logfile import LogFile, Mark
 from .occupants import Occupants
 from .ports import Port
 from .procfs import Process
+from .starts import Start
 from .stopping import terminate, wait_until
 
 # By the environment, so that `ps` shows no secret and `pkill -f` doesn't find its own shell.
@@ -51,9 +52,9 @@ class CommandService(Service):
         if not settings.stop and not settings.container and not self._is_ours_to_stop():
             raise AgentError("sparkctl did not start this server, so vllm_service needs a `stop`")
         for name in ("start", "stop", "status", "log_command"):
-            parsed = shell.run_shell(
-                _PARSE, 30, {"SPARKCTL_COMMAND": getattr(settings, name) or ""}
-            )
+            if not (command := getattr(settings, name)):
+                continue
+            parsed = shell.run_shell(_PARSE, 30, {"SPARKCTL_COMMAND": command})
             if parsed.exit_code:
                 raise AgentError(f"vllm_service's `{name}` is not valid shell: {parsed.output}")
         memory.check_room(settings)
@@ -91,13 +92,19 @@ class CommandService(Service):
         self._launch.begin(self._mark(), since=time.time())
         if not self._settings.container and (start := self._launch.current()):
             # A server that dies at once must be seen first, or it would seem to be loading.
-            wait_until(lambda: self._observer.left_a_server(start), _QUICK_RETURN)
+            wait_until(lambda: self._has_shown_a_server(start), _QUICK_RETURN)
 
     def search_log(self, patterns: Sequence[str], limit: int) -> dict[str, list[str]]:
         return logs.search(self._log(None), patterns, limit)
 
     def log_tail(self, lines: int) -> list[str]:
         return logs.tail(self._log(lines), lines)
+
+    def _has_shown_a_server(self, start: Start) -> bool:
+        if start.exit_code() == 0 and self._ask_status():
+            self._launch.notes.add("server")
+            return True
+        return self._observer.left_a_server(start)
 
     def _container(self) -> docker.Container | None:
         return docker.find(self._settings.container) if self._settings.container else None

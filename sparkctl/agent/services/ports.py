@@ -2,7 +2,7 @@
 
 import socket
 import struct
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -12,6 +12,9 @@ from . import procfs
 from .procfs import Process
 
 _LISTEN = "0A"
+_NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP = 4, 20, 0x301
+_HEADER = struct.Struct("=IHH8x")
+_SOCKET = struct.Struct("=4xH2x16s40xII")
 _ANY_ADDRESS = ("0.0.0.0", "::")
 
 
@@ -71,9 +74,35 @@ class Port:
 
 def listeners(port: int | None = None) -> list[Listener]:
     """The listening TCP sockets on one port, or on all."""
-    rows = (line.split() for table in ("tcp", "tcp6") for line in _listening_rows(table))
-    found = (_parse(row) for row in rows)
+    try:
+        found = [*_ask_kernel(socket.AF_INET), *_ask_kernel(socket.AF_INET6)]
+    except OSError:
+        found = [_parse(row.split()) for table in ("tcp", "tcp6") for row in _listening_rows(table)]
     return [each for each in found if port in (None, each.port)]
+
+
+def _ask_kernel(family: int) -> Iterator[Listener]:
+    """By sock_diag(7), as `ss` does: the tables in /proc walk every connection too, and slowly."""
+    request = struct.pack("=BBxxI48x", family, socket.IPPROTO_TCP, 1 << int(_LISTEN, 16))
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
+        kernel.settimeout(10)
+        kernel.send(_HEADER.pack(_HEADER.size + len(request), _BY_FAMILY, _DUMP) + request)
+        while True:
+            messages = kernel.recv(1 << 16)
+            while messages:
+                size, kind, _ = _HEADER.unpack_from(messages)
+                body, messages = messages[_HEADER.size : size], messages[size:]
+                if kind != _BY_FAMILY:  # the end, or an error: both have a number
+                    if any(body[:4]):
+                        raise OSError("the kernel has no sock_diag for TCP")
+                    return
+                port, address, uid, inode = _SOCKET.unpack_from(body)
+                yield Listener(_text(family, address), socket.ntohs(port), uid, inode)
+
+
+def _text(family: int, address: bytes) -> str:
+    size = 4 if family == socket.AF_INET else 16
+    return socket.inet_ntop(family, address[:size]).removeprefix("::ffff:")
 
 
 def _listening_rows(table: str) -> list[str]:
@@ -88,8 +117,8 @@ def _parse(row: list[str]) -> Listener:
     digits, _, port = row[1].partition(":")
     words = [int(digits[at : at + 8], 16) for at in range(0, len(digits), 8)]
     family = socket.AF_INET if len(words) == 1 else socket.AF_INET6
-    address = socket.inet_ntop(family, struct.pack(f"={len(words)}I", *words))
-    return Listener(address.removeprefix("::ffff:"), int(port, 16), int(row[7]), int(row[9]))
+    address = _text(family, struct.pack(f"={len(words)}I", *words))
+    return Listener(address, int(port, 16), int(row[7]), int(row[9]))
 
 
 def _holds(process: Process, listener: Listener) -> bool:
