@@ -1,5 +1,6 @@
 """The compile caches that releases made for themselves."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -12,7 +13,7 @@ def prune(root: str, before: State, after: State, site: Site) -> None:
     """Only those of releases that this state has dropped: other installs may share the root."""
     for release in _releases(before) - _releases(after):
         if re.fullmatch(r"[0-9a-f]+", release):
-            cache = Path(root, "sparkctl", release).expanduser().absolute()
+            cache = Path(os.path.expanduser(root), "sparkctl", release).absolute()
             shutil.rmtree(cache, ignore_errors=True)
             if cache.exists():
                 site.remove_servers_folder(cache)

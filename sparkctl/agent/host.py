@@ -115,8 +115,8 @@ class Host:
             self._claim = claim
             if not unbroken and self._store.phase() != "prepared":
                 self._transaction.abort()
-            # The guard of a change that is taken over may have gone with a reboot.
-            if (pending := self._store.load().pending) and not unbroken:
+            # Its guard may have gone with a reboot, or with the session that started it.
+            if pending := self._store.load().pending:
                 self._post_guard(pending.change)
             return unbroken
 

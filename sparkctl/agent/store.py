@@ -25,7 +25,10 @@ def state_folder(setup: Setup, key: str) -> Path:
     """One for each install, named so that a person can tell which."""
     words = re.findall(r"[A-Za-z0-9]+", re.sub(r"/lib/python.*", "", key))
     name = "-".join([*words[-2:], digest(os.fsencode(key))[:8]])
-    return Path(setup.state_dir).expanduser().absolute() / name[-60:]
+    try:
+        return Path(setup.state_dir).expanduser().absolute() / name[-60:]
+    except RuntimeError:
+        raise AgentError(f"sparkctl_state_dir, {setup.state_dir}, is in no known home") from None
 
 
 @contextmanager

@@ -186,7 +186,7 @@ class Attempt:
             if self._disturbed:
                 unit.warn(f"giving up the change: {error.message}")
             return
-        if unit.play.on_failure == "rollback" and not self.committed:
+        if self.action == "rollout" and unit.play.on_failure == "rollback" and not self.committed:
             unit.run.cancel(f"{unit.head.name} failed")
         if isinstance(error, SparkctlError):
             unit.blame(error)

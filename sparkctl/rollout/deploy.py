@@ -13,7 +13,7 @@ from sparkctl.rollout.attempt import Attempt
 from sparkctl.rollout.fleet import Fleet, fleet_of
 from sparkctl.rollout.planning import Options, Plan, Planner
 from sparkctl.rollout.project import Assignment, planned_units
-from sparkctl.rollout.recovery import recover, refuse_unsettled
+from sparkctl.rollout.recovery import recovering, refuse_unsettled
 from sparkctl.rollout.run import Run
 from sparkctl.rollout.server import UnitServer
 from sparkctl.rollout.unit import Unit
@@ -47,15 +47,15 @@ def roll_out(
     with fleet_of(planned_units(run.selection), run) as fleet:
         fleet.require_services()
         fleet.connect()
-        fleet.each(recover)
-        plans = _plan_all(fleet, options)
-        if not fleet.has_problems:
-            _confirm_removals(fleet, confirm_removal)
-        if not fleet.has_problems:
-            fleet.each(_leave_alone, [plan.unit for plan in plans if not plan.reason])
-        if not fleet.has_problems:
-            changing = [plan for plan in plans if plan.reason]
-            run_waves(fleet, changing, partial(transact, accept=accept), revert=True)
+        with recovering(fleet):
+            plans = _plan_all(fleet, options)
+            if not fleet.has_problems:
+                _confirm_removals(fleet, confirm_removal)
+            if not fleet.has_problems:
+                fleet.each(_leave_alone, [plan.unit for plan in plans if not plan.reason])
+            if not fleet.has_problems:
+                changing = [plan for plan in plans if plan.reason]
+                run_waves(fleet, changing, partial(transact, accept=accept), revert=True)
 
 
 def plan(run: Run, options: Options) -> None:

@@ -1,11 +1,13 @@
 """Deals with what another attempt has left on a unit, or is still doing there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sparkctl.agent.host import Host
 from sparkctl.agent.state import Change
 from sparkctl.errors import Refused, SparkctlError
+from sparkctl.rollout.fleet import Fleet
 from sparkctl.rollout.link import Link
 from sparkctl.rollout.undo import NotStarted, await_return, conclude_stuck, rejoin, undo
 from sparkctl.rollout.unit import RankError, Unit
@@ -50,7 +52,17 @@ def refuse_unsettled(unit: Unit) -> None:
         unit.run.conclude(unit.names, "needs-attention")
 
 
-def recover(unit: Unit) -> Recovered | None:
+@contextmanager
+def recovering(fleet: Fleet) -> Iterator[Mapping[Unit, Recovered | None]]:
+    """Settle abandoned changes. An undo that went badly needs a person, unless a commit follows."""
+    recoveries = dict(fleet.each(lambda unit: (unit, _recover(unit))))
+    yield recoveries
+    for unit, recovered in recoveries.items():
+        if recovered and recovered.troubles and unit.head.report.outcome != "committed":
+            conclude_stuck(unit, recovered.troubles[0])
+
+
+def _recover(unit: Unit) -> Recovered | None:
     """Returns None unless a change had gone far enough to touch the files or the server."""
     refuse_busy(unit)
     pending = {link: each.change for link in unit.links if (each := link.survey.state.pending)}

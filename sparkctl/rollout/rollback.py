@@ -1,6 +1,6 @@
 """`rollback`: a former release, from each host's own copy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from sparkctl.agent.state import STOCK, Record, Release, State
 from sparkctl.errors import Refused, SparkctlError
@@ -12,7 +12,7 @@ from sparkctl.rollout.history import stored_evidence
 from sparkctl.rollout.link import Link
 from sparkctl.rollout.planning import Options, Plan, Planner
 from sparkctl.rollout.project import served_units
-from sparkctl.rollout.recovery import Recovered, recover
+from sparkctl.rollout.recovery import Recovered, recovering
 from sparkctl.rollout.route import Route, route_to_stored, stored_recipe, stored_secrets
 from sparkctl.rollout.run import Run
 from sparkctl.rollout.undo import conclude_stuck
@@ -43,14 +43,18 @@ def roll_back(run: Run, options: Options, to: str | None) -> None:
     with fleet_of(served_units(run.selection, whole=True), run) as fleet:
         fleet.require_services()
         fleet.connect()
-        recoveries = dict(fleet.each(lambda unit: (unit, recover(unit))))
-        staying = _staying(fleet, recoveries) if to is None else set()
-        moving = [unit for unit in fleet.units if unit not in staying]
-        plans = fleet.each(lambda unit: _plan(unit, planner, to), moving)
-        if not fleet.has_problems:
-            for unit in (each.unit for each in plans if not each.reason):
-                run.conclude(unit.names, "unchanged")
-            run_waves(fleet, [each for each in plans if each.reason], transact, revert=False)
+        with recovering(fleet) as recoveries:
+            staying = _staying(fleet, recoveries) if to is None else set()
+            moving = [unit for unit in fleet.units if unit not in staying]
+            plans = fleet.each(lambda unit: _plan(unit, planner, to), moving)
+            if not fleet.has_problems:
+                _carry_out(fleet, plans)
+
+
+def _carry_out(fleet: Fleet, plans: Sequence[Plan]) -> None:
+    for unit in (plan.unit for plan in plans if not plan.reason):
+        fleet.run.conclude(unit.names, "unchanged")
+    run_waves(fleet, [plan for plan in plans if plan.reason], transact, revert=False)
 
 
 def _staying(fleet: Fleet, recoveries: Mapping[Unit, Recovered | None]) -> set[Unit]:
@@ -58,7 +62,8 @@ def _staying(fleet: Fleet, recoveries: Mapping[Unit, Recovered | None]) -> set[U
     sound = {unit: each for unit, each in recoveries.items() if not unit.has_problems}
     spent = {unit: each for unit, each in sound.items() if each and is_spent(each)}
     for unit, recovered in spent.items():
-        _conclude_settled(unit, recovered)
+        if not recovered.troubles:
+            _conclude_settled(unit, recovered)
     back = [unit for unit in already_back(sound) if unit not in spent]
     at_the_end = [unit for unit in sound if unit not in spent and not _has_way_back(unit)]
     if len(at_the_end) == len(fleet.units):
@@ -73,9 +78,7 @@ def _staying(fleet: Fleet, recoveries: Mapping[Unit, Recovered | None]) -> set[U
 
 def _conclude_settled(unit: Unit, recovered: Recovered) -> None:
     down = [link.name for link in unit.links if not link.survey.service.running]
-    if recovered.troubles:
-        conclude_stuck(unit, recovered.troubles[0])
-    elif down and recovered.change.was_running:
+    if down and recovered.change.was_running:
         hint = f"`sparkctl rollback --to {unit.head.survey.state.release.id}` starts it."
         conclude_stuck(unit, SparkctlError(f"the server is down on {', '.join(down)}", hint))
     else:

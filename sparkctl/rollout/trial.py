@@ -13,7 +13,7 @@ from sparkctl.rollout.link import Link
 from sparkctl.rollout.planning import Options, Plan, Planner
 from sparkctl.rollout.project import Assignment, served_units
 from sparkctl.rollout.recipe import names_of
-from sparkctl.rollout.recovery import recover
+from sparkctl.rollout.recovery import recovering
 from sparkctl.rollout.route import stored_recipe
 from sparkctl.rollout.run import Run
 from sparkctl.rollout.server import UnitServer
@@ -53,14 +53,14 @@ def try_out(
     with fleet_of(_chosen_units(run), run) as fleet:
         fleet.require_services()
         fleet.connect()
-        fleet.each(recover)
-        plans = fleet.each(lambda unit: _plan(planner, unit, added, vet))
-        if not fleet.has_problems:
-            fleet.each(do_work, [plan.unit for plan in plans if not plan.reason])
-            run_waves(fleet, [plan for plan in plans if plan.reason], transact, revert=False)
-        for unit in fleet.units:
-            if unit.head.name in results and not unit.has_problems:
-                run.conclude(unit.names, "unchanged")
+        with recovering(fleet):
+            plans = fleet.each(lambda unit: _plan(planner, unit, added, vet))
+            if not fleet.has_problems:
+                fleet.each(do_work, [plan.unit for plan in plans if not plan.reason])
+                run_waves(fleet, [plan for plan in plans if plan.reason], transact, revert=False)
+            for unit in fleet.units:
+                if unit.head.name in results and not unit.has_problems:
+                    run.conclude(unit.names, "unchanged")
     return results
 
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -114,3 +115,14 @@ def test_a_secret_of_the_committed_release_stays_hidden_once_the_playbook_drops_
     assert ["<redacted>" in repr(each) and "sesame" not in repr(each) for each in shown] == [
         True
     ] * 3
+
+
+def test_a_home_that_the_host_does_not_have_is_no_bug(rig):
+    def with_variable(name):
+        return replace(rig.selection, extra_vars=[f"{name}=~nobody-here/x"])
+
+    toy.want(rig.project, "alpha")
+    (problem,) = api.plan(with_variable("sparkctl_state_dir")).hosts["rank0"].problems
+    assert problem.message == "sparkctl_state_dir, ~nobody-here/x, is in no known home"
+    rig.selection = with_variable("vllm_cache_root")
+    assert rig.roll_out("alpha", failing=True).hosts["rank0"].outcome == "rolled-back"

@@ -108,13 +108,22 @@ def test_a_clusters_rollback_that_rank_0_had_committed_is_finished_and_no_more(m
         assert (api.rollback(rig.selection).exit_code, rig.serves()) == (0, ["alpha"] * 2)
 
 
-def test_a_rollback_whose_undo_leaves_the_server_down_needs_a_person(fleet, monkeypatch):
+@pytest.mark.parametrize("command", [api.rollback, api.rollout])
+def test_a_recovery_that_leaves_the_server_down_needs_a_person(fleet, monkeypatch, command):
     def refuse():
         raise AgentError("no such unit")
 
     killed(fleet, api.rollout, "rank0")
     monkeypatch.setattr(fleet.machines[0].server, "start", refuse)
-    assert outcomes(api.rollback(fleet.selection))[0] == 3
+    report = command(fleet.selection)
+    assert (report.exit_code, report.hosts["rank0"].outcome) == (3, "needs-attention")
+
+
+def test_a_rollback_that_fails_on_one_host_goes_on_for_the_rest_of_its_wave(fleet):
+    fleet.roll_out("bravo")
+    one_by_one = replace(fleet.selection, forks=1)
+    assert api.rollback(one_by_one, observer=at_step("commit", "rank0", fail)).exit_code == 1
+    assert fleet.serves() == ["bravo", "alpha", "alpha"]
 
 
 def test_a_reverted_host_that_cant_rejoin_needs_a_person(fleet):
