@@ -1,5 +1,5 @@
 import json
-import os
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +11,7 @@ from sparkctl.cli.selecting import selection
 from sparkctl.errors import BadInput, Exit
 
 if TYPE_CHECKING:
-    from sparkctl.api import Report, Selection, Traced
+    from sparkctl.api import Report, Selection
     from sparkctl.trace import Comparison, Trace
 
 Tokens = Annotated[
@@ -46,41 +46,49 @@ def trace(
     as_json: options.Json = False,
 ) -> None:
     """Show why the prefix cache hits or misses. This restarts the server, twice."""
+    from sparkctl.cli.views.conducting import export
+    from sparkctl.report.files import Destination, Kind
     from sparkctl.trace import load_traces
 
     if load and (playbook or hosts or inventory or extra_vars or tokens or save):
         raise BadInput("--load shows a saved trace; it goes only with --compare, --json and -v")
     earlier = {label: each for path in compare or () for label, each in load_traces(path).items()}
-    if save:
-        _require_writable(save)
+    saved = Destination(save, Kind("--save", (".json",), b'{"exit_code":')) if save else None
     if load:
         report, traces = None, load_traces(load)
     else:
-        traced = _run(selection(playbook, hosts, inventory, extra_vars, forks), tokens, verbose)
-        report, traces = traced.report, traced.traces
+        chosen = selection(playbook, hosts, inventory, extra_vars, forks)
+        report, traces = _run(chosen, tokens, verbose)
     comparison = _comparison(earlier, traces)
     document = {
         **(report.to_json() if report else {"exit_code": Exit.OK}),
         "traces": {label: each.model_dump(mode="json") for label, each in traces.items()},
         "comparison": comparison.model_dump(mode="json") if comparison else None,
     }
+    if saved and traces:
+        export(saved, json.dumps(document) + "\n")
     if as_json:
         print_json(document)
     else:
         _show(report, traces, comparison, verbose)
-    exit_code = report.exit_code if report else Exit.OK
-    if save and traces and not _write(save, document):
-        exit_code = exit_code or Exit.REFUSED
-    raise typer.Exit(exit_code)
+    raise typer.Exit(report.exit_code if report else Exit.OK)
 
 
-def _run(chosen: "Selection", tokens: int | None, verbose: int) -> "Traced":
+def _run(
+    chosen: "Selection", tokens: int | None, verbose: int
+) -> "tuple[Report, dict[str, Trace]]":
     from sparkctl import api
+    from sparkctl.cli.views.conducting import interrupt_on
     from sparkctl.cli.views.progress import watching
 
     say(_NOTICE, "yellow", stderr=True)
-    with watching(verbose) as view:
-        return api.trace(chosen, tokens=tokens, observer=view)
+    interrupt_on(signal.SIGTERM, signal.SIGHUP)
+    try:
+        with watching(verbose) as view:
+            traced = api.trace(chosen, tokens=tokens, observer=view)
+    except api.Interrupted as interrupted:
+        return interrupted.report, {}
+    return traced.report, traced.traces
 
 
 def _comparison(earlier: "dict[str, Trace]", traces: "dict[str, Trace]") -> "Comparison | None":
@@ -111,20 +119,3 @@ def _show(
         show_comparison(comparison)
     if report and report.exit_code != Exit.OK:
         show_report(report, verbose)
-
-
-def _require_writable(path: Path) -> None:
-    """Now, since a trace costs two model loads."""
-    if os.path.isdir(path) or not os.path.isdir(path.parent):
-        raise BadInput(f"--save {path}: not a file in a folder that exists")
-    if not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
-        raise BadInput(f"--save {path}: no permission to write it")
-
-
-def _write(path: Path, document: object) -> bool:
-    try:
-        path.write_text(json.dumps(document) + "\n")
-    except OSError as error:
-        say(f"error: --save {path}: {error.strerror}", "red", stderr=True)
-        return False
-    return True

@@ -80,6 +80,9 @@ def test_the_hybrid_model_is_traced_on_its_release_and_left_as_it_was(lab, host)
         "unchanged",
         release,
     )
+    assert (
+        "Both hit" in lab.run("trace", "--load", saved["record"], "--compare", "trace.json").stdout
+    )
     assert snapshot(host.site_packages) == before
     assert completes(host)
     assert lab.run("verify", "--json").outcomes == ["verified"]

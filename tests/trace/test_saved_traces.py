@@ -14,6 +14,7 @@ from tests.trace.bench import RECORDED
 def trace(tmp_path, monkeypatch, capsys):
     shutil.copytree(RECORDED, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # they would outlast the test
 
     def run(*arguments, expect=0):
         monkeypatch.setattr(sys, "argv", ["sparkctl", "trace", *arguments])
@@ -98,8 +99,9 @@ def test_a_damaged_trace(trace, tmp_path, change, told):
         (["--compare", "text"], "text: not a saved trace (Invalid JSON"),
         (["--load", "failed.json"], "that run ended without a trace"),
         (["--load", "plain.json", "--hosts", "lab"], "--load shows a saved trace"),
-        (["--save", "absent/trace.json"], "not a file in a folder that exists"),
-        (["--save", "."], "not a file in a folder that exists"),
+        (["--save", "absent/trace.json"], "its folder does not exist"),
+        (["--save", "."], "not a regular file"),
+        (["--save", "text"], "would overwrite a file that sparkctl did not write"),
         (["--tokens", "1"], "at least 2 tokens"),
     ],
 )

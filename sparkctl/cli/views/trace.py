@@ -1,12 +1,10 @@
 """Traces on a terminal: the groups, a map of each probe's blocks, and the diagnosis."""
 
-import shutil
-import textwrap
-
 from rich.text import Text
 
 from sparkctl.cli.output import console, say, styled
 from sparkctl.cli.views.columns import show_columns
+from sparkctl.cli.views.prose import show_prose
 from sparkctl.text import counted
 from sparkctl.trace import Comparison, Trace, blockmap
 from sparkctl.trace.gaps import possible_hit
@@ -21,7 +19,6 @@ _MARK_STYLES = {
     blockmap.ABSENT: "dim",
 }
 _OUTCOME_STYLES = {"hits": "green", "misses": "red", "faulty": "red", "unknown": "yellow"}
-_WIDEST_PROSE = 100
 
 
 def show_trace(label: str, trace: Trace, verbose: int) -> None:
@@ -37,11 +34,12 @@ def show_trace(label: str, trace: Trace, verbose: int) -> None:
         _show_probe(trace, probe, verbose)
     say()
     diagnosis = trace.diagnosis
-    _prose(diagnosis.summary, "", f"bold {_OUTCOME_STYLES[diagnosis.outcome]}")
+    show_prose("", diagnosis.summary, f"bold {_OUTCOME_STYLES[diagnosis.outcome]}")
     for finding in diagnosis.findings:
         say(f"  {finding.cause}" + f" ({', '.join(finding.probes)})" * bool(finding.probes), "bold")
-        _prose(finding.text, "    ")
-        _prose(finding.advice, "    ", "cyan")
+        show_prose("    ", finding.text)
+        if finding.advice:
+            show_prose("    ", finding.advice, "cyan")
     say()
 
 
@@ -52,7 +50,7 @@ def show_comparison(comparison: Comparison) -> None:
     say("Side by side", "bold")
     show_columns(["", *comparison.runs], [[(cell, "") for cell in row] for row in rows], indent=2)
     for conclusion in comparison.conclusions:
-        _prose(conclusion, "", "bold")
+        show_prose("", conclusion, "bold")
 
 
 def _show_layout(layout: Layout, verbose: int) -> None:
@@ -123,13 +121,3 @@ def _spans(ranges: Ranges) -> str:
 
 def _coloured(cells: str) -> Text:
     return Text.assemble(*((mark, _MARK_STYLES.get(mark, "")) for mark in cells))
-
-
-def _prose(text: str, margin: str, style: str = "") -> None:
-    """A pipe gets each paragraph on one line, for `grep`."""
-    if not text:
-        return
-    if console().is_terminal:
-        width = max(min(shutil.get_terminal_size().columns, _WIDEST_PROSE) - len(margin), 20)
-        text = textwrap.fill(text, width, break_on_hyphens=False, break_long_words=False)
-    say(textwrap.indent(text, margin), style)
