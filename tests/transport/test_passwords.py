@@ -13,6 +13,8 @@ from tests.support.needs import need
 from tests.support.sshd import QUICK, running_sshd
 from tests.transport.talk import command_lines_with, logs_in, read_to_end, refusal, run
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "-n it's $ecret \\n é"
 USERS = {"root": 0, "sshd": 64000, "asked": 64001, "trusted": 64002, "barred": 64003}
 PAM = "auth required pam_unix.so nodelay\naccount required pam_permit.so\n"
