@@ -1,4 +1,4 @@
-"""The stand-in in a virtual environment: as a bare process, and under systemd."""
+"""The stand-in in a virtual environment, under systemd."""
 
 import json
 
@@ -15,21 +15,6 @@ Restart=always
 [Install]
 WantedBy=default.target
 """
-
-
-class Process(Deployment):
-    starts_at_boot = False
-
-    def install(self):
-        service = {"kind": "process", "command": f"python -m vllm serve --port {self.port}"}
-        self.configure(vllm_python=self.make_venv(), vllm_service=service)
-        self.want()
-        self.sparkctl("rollout")
-        return {}
-
-    def remove(self):
-        if loaded := self.loaded():
-            self.guest.run(f"kill {loaded['pid']} {loaded['engine_pid']}", check=False)
 
 
 class SystemUnit(Deployment):
@@ -96,6 +81,7 @@ class SudoUnit(SystemUnit):
 
 class UserUnit(SystemUnit):
     user = "spark"
+    has_boot_gate = False
     settings = ""
 
     @property
