@@ -3,6 +3,7 @@
 import pytest
 
 from tests.guest.docker_deployments import SITE, FirstProcess
+from tests.services.waiting import eventually
 from tests.support import standin
 
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(1800)]
@@ -17,12 +18,14 @@ def host(deploy):
 
 
 def test_a_stopped_container_is_patched_and_started_and_keeps_its_rights(host):
-    host.shell(f"docker exec {host.name} sh -c 'chown 7:8 {SAMPLER} && chmod 640 {SAMPLER}'")
-    host.shell(f"docker kill {host.name}")
+    """With a package of its own in it, so that its image can't answer for it."""
+    changes = f"chown 7:8 {SAMPLER} && chmod 640 {SAMPLER} && mkdir {SITE}/own-1.dist-info"
+    host.shell(f"docker exec {host.name} sh -c '{changes}' && docker kill {host.name}")
     host.want(ALPHA)
     host.sparkctl("rollout")
     assert host.marks() == {"alpha"}
     assert host.shell(f"docker exec {host.name} stat -c '%u:%g %a' {SAMPLER}") == "7:8 640\n"
+    eventually(lambda: not host.shell("docker images --quiet --filter dangling=true"), 300)
     assert host.inspect()["HostConfig"]["RestartPolicy"]["Name"] == "always"
 
 
@@ -50,20 +53,20 @@ def test_verify_says_that_the_patches_went_with_the_old_container(host):
 
 
 def test_a_user_who_may_not_use_docker_is_told_what_to_do(host):
-    shown = host.sparkctl("plan", "-e", "ansible_user=plain", expect=1)
+    shown = host.sparkctl("plan", "-e", "ansible_user=plain sparkctl_state_dir=~/state", expect=1)
     assert "permission denied" in shown
     assert "Join the docker group" in shown
 
 
 @pytest.mark.parametrize(
-    ("options", "advice"),
-    [("--rm", "does not outlast a stop"), ("", "Set `command`")],
+    ("making", "advice"),
+    [("create --rm", "does not outlast a stop"), ("run -d", "Set `command`")],
     ids=["throwaway", "idle"],
 )
-def test_a_container_that_a_restart_would_not_bring_back_is_refused(host, options, advice):
+def test_a_container_that_a_restart_would_not_bring_back_is_refused(host, making, advice):
     name = f"{host.name}-worker"
     host.want(ALPHA)
-    host.shell(f"docker run -d {options} --network none --name {name} {host.image} sleep infinity")
+    host.shell(f"docker {making} --network none --name {name} {host.image} sleep infinity")
     try:
         service = f'{{"vllm_service": {{"kind": "container", "name": "{name}"}}}}'
         assert advice in host.sparkctl("rollout", "-e", service, expect=1)

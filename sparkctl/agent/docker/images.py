@@ -1,8 +1,5 @@
 """Images, by name and by id."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from ..errors import AgentError
 from . import engine
 from .containers import Container
@@ -17,11 +14,7 @@ def image_id(image: str) -> str:
         raise AgentError(f"Docker has no image {image}; pull or build it on this host") from None
 
 
-@contextmanager
-def snapshot(container: Container) -> Iterator[str]:
-    """The id of an image of its files as they are now."""
-    image = engine.ask("POST", "/commit", {"container": container.id}, {}, _COMMIT_TIMEOUT)["Id"]
-    try:
-        yield image
-    finally:
-        engine.ask("DELETE", f"/images/{image}", {"force": 1, "noprune": 1})
+def snapshot(container: Container) -> str:
+    """The id of a new image of its files as they are now."""
+    made = engine.ask("POST", "/commit", {"container": container.id}, {}, _COMMIT_TIMEOUT)
+    return str(made["Id"])

@@ -31,6 +31,15 @@ class Staged:
     cache_tag: str
     restart_policy: str
     rights: dict[str, Rights]
+    recorded: dict[str, str | None]
+
+    def answer(self, request: Mapping[str, Any]) -> Any:
+        """To what an undo asks, so that it needs no new container. None to anything else."""
+        if request["op"] == "install":
+            return json.loads(wire.dumps(self.install))
+        if request["op"] == "recorded" and self.recorded.keys() >= set(request["paths"]):
+            return {path: self.recorded[path] for path in request["paths"]}
+        return None
 
 
 class ContainerSite(Site):
@@ -49,8 +58,8 @@ class ContainerSite(Site):
         container, staged = docker.find(self._name), self._staged()
         running = container is not None and container.state == "running"
         unchanged = staged and (container is None or container.id == staged.container)
-        if staged and unchanged and not running and request["op"] == "install":
-            return json.loads(wire.dumps(staged.install))  # An undo then needs no new container.
+        if staged and unchanged and not running and (answer := staged.answer(request)):
+            return answer
         return self._files.ask(self._lasting(container), request)
 
     def read(self, paths: Sequence[str]) -> dict[str, bytes | None]:
@@ -77,8 +86,9 @@ class ContainerSite(Site):
             if move.new:
                 durable.create(self._staging / move.new, blob(move.new))
         cache_tag = self._files.ask(container, {"op": "cache_tag"})
+        recorded = self._files.ask(container, {"op": "recorded", "paths": [*rights]})
         policy = container.restart_policy
-        staged = Staged(container.id, container.image, install, cache_tag, policy, rights)
+        staged = Staged(container.id, container.image, install, cache_tag, policy, rights, recorded)
         durable.write(self._record, wire.dumps(staged))
 
     def apply(self, swap: Swap) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import docker
+from ..errors import AgentError
 from . import archive
 from .visit import File, Visit, VisitFailed, of_image
 
@@ -16,14 +17,14 @@ class ContainerFiles:
     def __init__(self, python: str) -> None:
         self._python = python
         self._visits: dict[str, Visit] = {}
-        self._answers_at_rest: dict[tuple[str, str], Any] = {}
+        self._twins: dict[str, Visit] = {}
         self._roots: dict[str, str] = {}
 
     def ask(self, container: docker.Container, request: Mapping[str, Any]) -> Any:
         try:
             answer = self._visit(container).ask(request)
         except VisitFailed:
-            answer = self._ask_at_rest(container, request)
+            answer = self._ask_twin(container, request)
         if request["op"] != "install":
             return answer
         self._roots[container.id] = answer["root"]
@@ -43,30 +44,31 @@ class ContainerFiles:
 
     def sweep(self, container: docker.Container, root: str, paths: Sequence[str]) -> None:
         """Tombstones are harmless, so a container that is down keeps them."""
-        if container.state == "running":
+        request = {"op": "sweep", "root": root, "paths": paths}
+        try:
+            self._visit(container).ask(request)
+        except VisitFailed:
+            return
+        except AgentError:  # The container's own user may not write there.
             as_root = Visit.to_container(container, self._python, "--user=0")
-            with contextlib.suppress(VisitFailed):
-                as_root.ask({"op": "sweep", "root": root, "paths": paths})
-            as_root.close()
+            with contextlib.closing(as_root), contextlib.suppress(VisitFailed):
+                as_root.ask(request)
 
     def _visit(self, container: docker.Container) -> Visit:
         if container.state != "running":
             raise VisitFailed(container.describe())
         return self._visits.setdefault(container.id, Visit.to_container(container, self._python))
 
-    def _ask_at_rest(self, container: docker.Container, request: Mapping[str, Any]) -> Any:
-        key = (container.run_id, repr(request))
-        if key not in self._answers_at_rest:
-            self._answers_at_rest[key] = self._ask_twin(container, request)
-        return self._answers_at_rest[key]
-
     def _ask_twin(self, container: docker.Container, request: Mapping[str, Any]) -> Any:
+        with contextlib.suppress(KeyError, VisitFailed):
+            return self._twins[container.run_id].ask(request)
+        twin = self._twins[container.run_id] = self._make_twin(container)
+        return twin.ask(request)
+
+    def _make_twin(self, container: docker.Container) -> Visit:
         """Its image will do, unless somebody has installed packages in the container itself."""
         env = (f"--env={pair}" for pair in container.env if pair.startswith(_FINDS_PACKAGES))
-        with contextlib.ExitStack() as cleanup:
-            image = container.image
-            if any(path.endswith(_INSTALLED) for path in docker.changed_paths(container)):
-                image = cleanup.enter_context(docker.snapshot(container))
-            twin = Visit.to_image(image, self._python, f"--volumes-from={container.id}:ro", *env)
-            cleanup.callback(twin.close)
-            return twin.ask(request)
+        options = [f"--volumes-from={container.id}:ro", *env]
+        if any(path.endswith(_INSTALLED) for path in docker.changed_paths(container)):
+            return Visit.to_snapshot(docker.snapshot(container), self._python, *options)
+        return Visit.to_image(container.image, self._python, *options)

@@ -38,8 +38,8 @@ class VisitFailed(AgentError):
 
 
 class Visit:
-    def __init__(self, arguments: Sequence[str], place: str) -> None:
-        self._argv = ["docker", *arguments, *_PROGRAM]
+    def __init__(self, interpreter: Sequence[str], place: str) -> None:
+        self._interpreter = interpreter
         self._place = place
         self._child: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
@@ -48,13 +48,20 @@ class Visit:
     def to_image(cls, image: str, python: str, *options: str) -> "Visit":
         """In a container of its own, with no network and no GPU."""
         quiet = ["--network=none", "--log-driver=none", "--env=NVIDIA_VISIBLE_DEVICES=void"]
-        run = ["run", "--rm", "-i", "--pull=never", "--no-healthcheck", *quiet, *options]
+        run = ["docker", "run", "--rm", "-i", "--pull=never", "--no-healthcheck", *quiet, *options]
         return cls([*run, f"--entrypoint={python}", image], f"vllm_python, {python}, in the image")
+
+    @classmethod
+    def to_snapshot(cls, image: str, python: str, *options: str) -> "Visit":
+        """The image is removed when the visit ends, which may be after the agent has."""
+        visit = cls.to_image(image, python, *options)
+        then_remove = '"$@"; docker rmi --force --no-prune "$0" >/dev/null 2>&1'
+        return cls(["/bin/sh", "-c", then_remove, image, *visit._interpreter], visit._place)
 
     @classmethod
     def to_container(cls, container: docker.Container, python: str, *options: str) -> "Visit":
         place = f"vllm_python, {python}, in container {container.name}"
-        return cls(["exec", "-i", *options, container.id, python], place)
+        return cls(["docker", "exec", "-i", *options, container.id, python], place)
 
     def ask(self, request: Mapping[str, Any]) -> Any:
         with self._lock:
@@ -78,9 +85,9 @@ class Visit:
                 child.kill()
 
     def _enter(self) -> "subprocess.Popen[bytes]":
-        pipe = subprocess.PIPE
+        argv, pipe = [*self._interpreter, *_PROGRAM], subprocess.PIPE
         try:
-            return subprocess.Popen(self._argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
+            return subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
         except (OSError, ValueError) as error:
             raise AgentError(f"can't run docker: {error}") from None
 
