@@ -24,7 +24,7 @@ def console(*, stderr: bool = False) -> "Console":
         stderr=stderr, markup=False, emoji=False, highlight=False, width=10_000 if piped else None
     )
     # Its own way is to exit with 1, which after a rollout would mean that nothing has changed.
-    made.on_broken_pipe = lambda: _discard(stream)  # type: ignore[method-assign]
+    made.on_broken_pipe = lambda: discard(stream)  # type: ignore[method-assign]
     return made
 
 
@@ -46,10 +46,10 @@ def write_line(text: str, stream: TextIO) -> None:
     try:
         print(printable(text), file=stream, flush=True)
     except BrokenPipeError:
-        _discard(stream)
+        discard(stream)
 
 
-def _discard(stream: TextIO) -> None:
+def discard(stream: TextIO) -> None:
     """Its reader has gone, as `head` does. The command goes on, and keeps its exit code."""
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())

@@ -1,13 +1,16 @@
 import time
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sparkctl.cli import options
 from sparkctl.cli.selecting import selection
-from sparkctl.errors import SparkctlError
+from sparkctl.errors import Exit, SparkctlError
+
+if TYPE_CHECKING:
+    from sparkctl.cli.views.progress import View
 
 Textfile = Annotated[
     Path | None,
@@ -34,14 +37,17 @@ def verify(
 
     chosen = selection(playbook, hosts, inventory, extra_vars, forks)
     telling = Telling(verbose=verbose, as_json=as_json, page=page)
+    if textfile is None:
+        conduct(lambda view: api.verify(chosen, observer=view), telling, brief=True)
+    metrics = Destination(textfile, TEXTFILE)
     labels = {"project": Path.cwd().name, "playbook": playbook.stem if playbook else "site"}
-    metrics = Destination(textfile, TEXTFILE) if textfile else None
-    exports = [(metrics, partial(api.to_metrics, labels=labels))] if metrics else []
-    try:
-        conduct(
-            lambda view: api.verify(chosen, observer=view), telling, brief=True, exports=exports
-        )
-    except SparkctlError as error:
-        if metrics:  # or the last success would stand for as long as the playbook is broken
-            export(metrics, metrics_without_report(error.exit_code, time.time(), labels))
-        raise
+
+    def run(view: "View") -> api.Report:
+        try:
+            return api.verify(chosen, observer=view)
+        except Exception as error:  # the last success must not stand while the playbook is broken
+            exit_code = error.exit_code if isinstance(error, SparkctlError) else Exit.BUG
+            export(metrics, metrics_without_report(exit_code, time.time(), labels))
+            raise
+
+    conduct(run, telling, brief=True, exports=[(metrics, partial(api.to_metrics, labels=labels))])

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from sparkctl.checks import root_cause
+from sparkctl.checks.causes import root_cause, split_prefix
 from sparkctl.rollout.reports import HostReport
-from sparkctl.text import printable
 
 
 @dataclass(frozen=True)
@@ -15,7 +14,7 @@ class Excerpt:
 
 
 def excerpt_of(host: HostReport, before: int, after: int) -> Excerpt:
-    """The lines around the cause of a server's death; of one that lived, the last."""
+    """The lines around the cause of its death, or around a forbidden line; else the last."""
     cause = _cause(host)
     middle = len(host.log) - 1 if cause is None else cause
     return Excerpt(range(max(middle - before, 0), min(middle + 1 + after, len(host.log))), cause)
@@ -26,5 +25,10 @@ def died(host: HostReport) -> bool:
 
 
 def _cause(host: HostReport) -> int | None:
-    cause = root_cause(host.log) if died(host) else ""
-    return next((n for n, line in enumerate(host.log) if cause and cause in printable(line)), None)
+    texts = [split_prefix(line)[1].strip() for line in host.log]
+    if died(host):
+        cause = root_cause(host.log)
+        return next((n for n, text in enumerate(texts) if cause and cause in text), None)
+    quotes = "".join(each.summary for each in host.checks if each.check == "logs" and each.blocking)
+    quoted = [n for n, text in enumerate(texts) if text and text in quotes]
+    return max(quoted, key=lambda n: len(texts[n]), default=None)

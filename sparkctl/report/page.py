@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from sparkctl import __version__
 from sparkctl.checks import Verdict
+from sparkctl.checks.causes import split_prefix
 from sparkctl.report import likeness, wording
 from sparkctl.report.diffs import files_in
 from sparkctl.report.excerpt import excerpt_of
 from sparkctl.report.timeline import PHASES, tracks_of
-from sparkctl.rollout.reports import Event, HostReport, Report
+from sparkctl.rollout.reports import HostReport, Report
 from sparkctl.text import counted, printable
 
 if TYPE_CHECKING:
@@ -45,7 +46,6 @@ def to_html(report: Report) -> str:
         tracks=tracks,
         phases=[phase for phase in PHASES if phase in phases],
         ticks=_ticks(report.seconds),
-        events=_events_by_host(report),
     )
     return printable(page)
 
@@ -64,14 +64,6 @@ def _ticks(seconds: float) -> dict[float, str]:
     unit, size = ("h", 3600) if step >= 3600 else ("min", 60) if step >= 60 else ("s", 1)
     times = [n * step for n in range(1, _MOST_TICKS + 1) if n * step < seconds * 0.97]
     return {0: "0", **{at: f"{at / size:g} {unit}" for at in times}}
-
-
-def _events_by_host(report: Report) -> dict[str, list[Event]]:
-    events: dict[str, list[Event]] = {name: [] for name in report.hosts}
-    for event in report.events:
-        for name in events.keys() & event.hosts:
-            events[name].append(event)
-    return events
 
 
 def _verdict_tone(verdict: Verdict) -> wording.Tone:
@@ -94,6 +86,7 @@ def _template() -> "Template":
     environment.filters.update(
         counted=counted, duration=wording.duration, spelt=wording.spelt, tone=_verdict_tone
     )
+    environment.filters["unprefixed"] = lambda line: split_prefix(line)[1]
     environment.globals.update(
         excerpt_of=excerpt_of, files_in=files_in, version=__version__, wording=wording
     )

@@ -20,11 +20,11 @@ _SHARED_STEPS = ("connect", "plan")
 
 @dataclass
 class Span:
+    """Steps of one phase that follow each other."""
+
     phase: str
-    text: str
     start: float
     end: float
-    failed: bool = False
 
     @property
     def seconds(self) -> float:
@@ -34,8 +34,7 @@ class Span:
 @dataclass
 class Track:
     spans: list[Span] = field(default_factory=list)
-    failures: list[Event] = field(default_factory=list)
-    _open: Span | None = None
+    events: list[Event] = field(default_factory=list)
     _reverting: bool = False
 
     def seconds_by_phase(self) -> dict[str, float]:
@@ -45,17 +44,18 @@ class Track:
         return totals
 
     def follow(self, event: Event, latest_end: float) -> None:
-        if event.kind == "failure":
-            self.failures.append(event)
-            if self._open:
-                self._open.failed = True
-        if event.kind in ("step", "outcome") and self._open:
-            self._open.end, self._open = min(self._open.end, event.at), None
-        if event.kind == "step":
-            self._reverting |= event.tag == "revert"
-            phase = "undo" if self._reverting else _PHASE_OF.get(event.tag, "prepare")
-            self._open = Span(phase, event.text, event.at, max(latest_end, event.at))
-            self.spans.append(self._open)
+        self.events.append(event)
+        last = self.spans[-1] if self.spans else None
+        if last and event.kind in ("step", "outcome"):
+            last.end = min(last.end, event.at)
+        if event.kind != "step":
+            return
+        self._reverting |= event.tag == "revert"
+        phase = "undo" if self._reverting else _PHASE_OF.get(event.tag, "prepare")
+        if last and (last.phase, last.end) == (phase, event.at):
+            last.end = latest_end
+        else:
+            self.spans.append(Span(phase, event.at, max(latest_end, event.at)))
 
 
 def tracks_of(report: Report) -> dict[str, Track]:

@@ -27,7 +27,7 @@ def show_outcomes(outcomes: Sequence["Outcome"], margin: str = "") -> None:
             line += styled("\n" + indent(outcome.detail, f"{margin}  "))
         else:
             line += styled(" " * (_STATE_WIDTH - len(outcome.state) + 2) + outcome.detail)
-        console().print(line, soft_wrap=True)
+        console().print(line, soft_wrap=outcome.state == "conflict" or not console().is_terminal)
 
 
 def show_matrix(by_version: Mapping[str, Sequence["Outcome"]]) -> None:

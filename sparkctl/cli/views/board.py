@@ -17,6 +17,7 @@ from sparkctl.text import counted
 
 _MARKS = {"pass": "+", "fail": "x", "inconclusive": "?", "skipped": "-"}
 _OUTCOME_STYLES: dict[str, str] = {outcome: outcome_style(outcome) for outcome in TONES}
+_UNDOING = "rolling back"
 _WAITING = "waiting for its turn"
 
 
@@ -27,6 +28,7 @@ class _Row:
     since: float = field(default_factory=time.monotonic)
     checks: dict[str, str] = field(default_factory=dict)
     trouble: Text | None = None
+    undoing: bool = False
 
     @property
     def is_busy(self) -> bool:
@@ -44,6 +46,7 @@ class _Row:
             self.trouble = self.trouble or styled(line, "yellow")
         else:
             self.step, self.text, self.since = event.tag, line, time.monotonic()
+            self.undoing = self.is_busy and (self.undoing or event.tag in ("undo", "revert"))
 
 
 class Board:
@@ -91,7 +94,10 @@ class Board:
     def _line(self, host: str, row: _Row) -> Text:
         now = time.monotonic()
         line = styled(f"{self._spinner.render(now) if row.is_busy else ' '} ")
-        line += styled(f"{host}  ", "bold") + styled(row.text, _OUTCOME_STYLES.get(row.step, ""))
+        line += styled(f"{host}  ", "bold")
+        if row.undoing:
+            line += styled(_UNDOING + ": " * (row.text != _UNDOING), "yellow")
+        line += styled(row.text.removeprefix(_UNDOING), _OUTCOME_STYLES.get(row.step, ""))
         if row.is_busy:
             line += styled(f"  {duration(now - row.since)}", "dim")
         for check, outcome in row.checks.items():

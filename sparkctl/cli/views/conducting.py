@@ -1,6 +1,7 @@
-"""Takes a run from its first event to its exit code, for `plan`, `rollout`, `verify`, `rollback`."""
+"""Takes a run from its first event to its exit code."""
 
 import signal
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import typer
 
 from sparkctl import api
 from sparkctl.api import Interrupted, Refused, Report
-from sparkctl.cli.output import print_json, say
+from sparkctl.cli.output import discard, print_json, say
 from sparkctl.cli.views.progress import View, watching
 from sparkctl.cli.views.report import show_report, show_summary
 from sparkctl.report.files import PAGE, Destination
@@ -35,7 +36,7 @@ def conduct(
 ) -> NoReturn:
     if telling.page:
         exports = [*exports, (Destination(telling.page, PAGE), api.to_html)]
-    _interrupt_on(signal.SIGTERM, signal.SIGHUP)
+    interrupt_on(signal.SIGTERM, signal.SIGHUP)
     try:
         with watching(telling.verbose, brief=brief) as view:
             report = run(view)
@@ -43,7 +44,10 @@ def conduct(
         report = interrupted.report
     for destination, render in exports:
         export(destination, render(report))
-    tell(report, telling)
+    try:
+        tell(report, telling)
+    except OSError as error:
+        _do_without_output(error)
     raise typer.Exit(report.exit_code)
 
 
@@ -67,7 +71,16 @@ def tell(report: Report, telling: Telling) -> None:
         show_report(report, telling.verbose)
 
 
-def _interrupt_on(*numbers: signal.Signals) -> None:
+def _do_without_output(error: OSError) -> None:
+    """A closed terminal or a full disk must not change the exit code either."""
+    discard(sys.stdout)
+    try:
+        say(f"warning: the result can't be printed: {error.strerror}", "yellow", stderr=True)
+    except OSError:
+        discard(sys.stderr)
+
+
+def interrupt_on(*numbers: signal.Signals) -> None:
     """So that `timeout` and a closed terminal leave a record too. `nohup` keeps its effect."""
     for number in numbers:
         if signal.getsignal(number) == signal.SIG_DFL:

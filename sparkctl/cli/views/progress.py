@@ -36,19 +36,10 @@ class _LiveView(View):
     """It leaves nothing on the screen that the report says again."""
 
     def __init__(self) -> None:
-        from rich.live import Live
-
         from sparkctl.cli.views.board import Board
 
         self._console = console(stderr=True)
         self._board = Board(self._console)
-        self.live = Live(
-            console=self._console,
-            get_renderable=self._board.render,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
 
     def __call__(self, event: Event) -> None:
         self._board.follow(event)
@@ -56,11 +47,28 @@ class _LiveView(View):
             with suppress(OSError):
                 self._console.print(styled(event.text, "yellow"))
 
+    def start(self) -> None:
+        """With a new `Live`, since a restarted one erases as many lines as it last had."""
+        from rich.live import Live
+
+        self._live = Live(
+            console=self._console,
+            get_renderable=self._board.render,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._live.start()
+
+    def stop(self) -> None:
+        with suppress(OSError):  # the terminal may be gone
+            self._live.stop()
+
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self.live.stop()
+        self.stop()
         yield
-        self.live.start()
+        self.start()
 
 
 @contextmanager
@@ -69,8 +77,11 @@ def watching(verbose: int, *, brief: bool = False) -> Iterator[View]:
     try:
         if console(stderr=True).is_interactive and sys.stderr.isatty() and not verbose:
             view = _LiveView()
-            with view.live:
+            view.start()
+            try:
                 yield view
+            finally:
+                view.stop()
         else:
             yield View(verbose, brief)
     except Interrupted as interrupted:

@@ -3,6 +3,7 @@
 from textwrap import indent
 
 from sparkctl.api import Exit, HostReport, Report
+from sparkctl.checks.causes import split_prefix
 from sparkctl.cli.output import console, say, styled
 from sparkctl.cli.patchset.outcomes import show_diff, show_outcomes
 from sparkctl.cli.views.prose import show_prose
@@ -15,6 +16,7 @@ from sparkctl.report.timeline import Track, tracks_of
 
 _LOG_LINES = 8
 _MOST_TOLD_APART = 4
+_RELEASE_GOES_UNSAID = ("untouched", "unchanged", "verified", "failed")
 _FILE_SIGNS = {"add": "+", "change": "~", "delete": "-"}
 
 
@@ -26,11 +28,11 @@ def show_report(report: Report, verbose: int) -> None:
     for names in groups:
         host = report.hosts[names[0]]
         _show_title(names, host)
-        if host.outcome not in ("untouched", "unchanged") or planning or verbose:
+        _show_times(tracks[names[0]])
+        if host.outcome not in _RELEASE_GOES_UNSAID or planning or verbose:
             _show_release(host, files=planning or bool(verbose))
             _show_diff(names[0], host.diff, diffs_shown)
         show_verdicts(host.checks, indent=2)
-        _show_times(tracks[names[0]])
         if host.checks and len(names) > 1 and not apart:
             show_prose("  ", f"The figures are those of {names[0]}; -v shows each host's.", "dim")
         _show_trouble(host, verbose)
@@ -42,26 +44,29 @@ def show_summary(report: Report, *, stderr: bool = False) -> None:
     ending = ", interrupted" if report.interrupted else ""
     line = f"{report.command}: {wording.tally(report)} in {wording.duration(report.seconds)}"
     style = "" if report.exit_code == Exit.OK else TONE_STYLES[wording.headline(report)[1]]
-    say(line + ending, f"bold {style}", stderr=stderr)
+    console(stderr=stderr).print(styled(line + ending, f"bold {style}"))
     if report.record and report.exit_code != Exit.OK:
         say(f"record: {report.record}", "dim", stderr=stderr)
         if any(host.log for host in report.hosts.values()):
-            command = f"`sparkctl runs {report.id} -v`"
-            say(f"It holds the failed start's log: {command} shows it.", "dim", stderr=stderr)
+            text = f"It holds the failed start's log: `sparkctl runs {report.id} -v` shows it."
+            console(stderr=stderr).print(styled(text, "dim"))
 
 
 def _show_title(names: list[str], host: HostReport) -> None:
-    title = styled(f"{', '.join(names)}: ", "bold")
+    many = len(names) > _MOST_TOLD_APART
+    title = styled(f"{len(names)} hosts: " if many else f"{', '.join(names)}: ", "bold")
     title += styled(wording.spelt(host.outcome), outcome_style(host.outcome))
     if standing := wording.standing(host):
         title += styled(f"{',' if host.outcome == 'would-change' else ';'} {standing}")
     console().print(title)
+    if many:
+        show_prose("  ", ", ".join(names), "bold")
 
 
 def _show_release(host: HostReport, *, files: bool) -> None:
     outcomes = [Outcome(name, p.version, p.state, p.detail) for name, p in host.patchsets.items()]
     show_outcomes(outcomes, margin="  ")
-    for name in host.removes:
+    for name in host.removes if host.outcome in ("would-change", "committed") else ():
         fate = "removed" if host.outcome == "committed" else "a rollout removes it"
         show_prose("  ", f"{name} is not in the playbook: {fate}", "yellow")
     for path in host.off_record:
@@ -105,4 +110,4 @@ def _show_trouble(host: HostReport, verbose: int) -> None:
 def _last_words(host: HostReport) -> list[str]:
     """The log of a server that lives, and only failed a check, explains nothing."""
     excerpt = excerpt_of(host, before=_LOG_LINES - 1, after=0)
-    return [host.log[n] for n in excerpt.lines] if died(host) else []
+    return [split_prefix(host.log[n])[1] for n in excerpt.lines] if died(host) else []

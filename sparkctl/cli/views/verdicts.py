@@ -6,7 +6,6 @@ from sparkctl.cli.views.columns import show_columns
 from sparkctl.cli.views.prose import show_prose
 
 STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "skipped": "dim"}
-_HEADER = ("", "before", "after", "change", "")
 
 
 def show_verdicts(verdicts: Sequence[Verdict], indent: int, *, tables: bool = True) -> None:
@@ -22,17 +21,18 @@ def show_verdicts(verdicts: Sequence[Verdict], indent: int, *, tables: bool = Tr
 
 
 def _show_figures(verdicts: Sequence[Verdict], indent: int) -> None:
-    """Columns that say nothing are left out, and so are the last ones of a narrow terminal."""
-    rows = [(row, verdict) for verdict in verdicts for row in verdict.rows]
-    table = [row.cells() for row, _ in rows]
+    """A terminal that is too narrow for the table gets a sentence for each row."""
+    rows = [(row, "red" if each.blocking else "") for each in verdicts for row in each.rows]
     compared = any(row.before is not None for row, _ in rows)
-    columns = [0, 1, 2, 3, 4] if compared else [0, 2, 4]
-    widths = [max(map(len, column)) + 2 for column in zip(_HEADER, *table, strict=True)]
-    while columns[-1] > 2 and indent + sum(widths[n] for n in columns) - 2 > console().width:
-        columns.pop()
-    header = [_HEADER[n] if compared or n != 2 else "measured" for n in columns]
-    cells = [
-        [(texts[n], "red" if verdict.blocking else "") for n in columns]
-        for texts, (_, verdict) in zip(table, rows, strict=True)
-    ]
-    show_columns(header, cells, indent)
+    header = ("", "before", "after", "change", "") if compared else ("", "measured", "")
+    table = [row.cells()[:: 1 if compared else 2] for row, _ in rows]
+    widths = [max(map(len, column)) for column in zip(header, *table, strict=True)]
+    if indent + sum(width + 2 for width in widths if width) - 2 <= console().width:
+        cells = [[(text, style) for text in table[n]] for n, (_, style) in enumerate(rows)]
+        show_columns(header, cells, indent)
+        return
+    for row, style in rows:
+        name, before, after, change, note = row.cells()
+        figures = after if row.before is None else f"{before} -> {after}"
+        text = ", ".join(filter(None, [f"{name}: {figures}", change, note]))
+        show_prose(" " * indent, text, style, hang=indent + 2)
