@@ -37,7 +37,7 @@ def masking(stock: Sampling) -> Sampling:
     def apply_top_k_top_p(logits: torch.Tensor, k: Any, p: Any, *more: Any, **named: Any) -> Any:
         if sparkctl_topk.mask(logits, k, p, _largest(k)):
             return logits
-        sparkctl_topk.prepare(logits)  # The old runner warms up with a large k: compile then too.
+        _compile_ahead(logits, k)
         return stock(logits, k, p, *more, **named)
 
     return apply_top_k_top_p if ENABLED else stock
@@ -51,10 +51,19 @@ def drawing(stock: Sampling) -> Sampling:
         tokens = sparkctl_topk.draw(logits, k, p, _largest(k))
         if tokens is not None:
             return tokens
-        sparkctl_topk.prepare(logits)
+        _compile_ahead(logits, k)
         return stock(logits, k, p, *more, **named)
 
     return flashinfer_sample if ENABLED else stock
+
+
+def _compile_ahead(logits: torch.Tensor, k: torch.Tensor | None) -> None:
+    """The old runner warms up with a large k, so compile then, or the first small one would stall.
+
+    Without a k, the logits may be of a type that the kernels will never be given.
+    """
+    if k is not None:
+        sparkctl_topk.prepare(logits)
 
 
 def _largest(k: torch.Tensor | None) -> int:

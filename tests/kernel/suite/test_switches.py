@@ -39,6 +39,14 @@ def test_only_the_first_real_call_is_announced(capsys):
     assert capsys.readouterr().out == ""
 
 
+def test_a_large_k_compiles_ahead_and_a_greedy_batch_does_not(monkeypatch):
+    monkeypatch.setattr(sparkctl_topk, "prepare", Mock())
+    route.masking(Mock())(torch.randn(1, 300).bfloat16(), None, None)
+    assert not sparkctl_topk.prepare.called
+    sample(299)
+    assert sparkctl_topk.prepare.called
+
+
 @pytest.mark.parametrize("switch", ["SPARKCTL_TOPK", "RADIANCE_TOPK_COMPOSITE"])
 def test_a_switch_leaves_vllm_its_own_functions(switch, monkeypatch):
     monkeypatch.setenv(switch, "0")
