@@ -71,7 +71,7 @@ def judge(expectations: Sequence[Expectation], found: Mapping[str, str]) -> Verd
     if problems:
         verdict = failed(CHECK, "; ".join(problems), _waiver(missing[0][0]) if missing else "")
     elif confirm or forbid:
-        seen = [f"{name}: {_message(found[pattern])}" for name, pattern in confirm]
+        seen = [_credited(name, _message(found[pattern])) for name, pattern in confirm]
         verdict = passed(CHECK, "; ".join(seen) or "nothing forbidden was logged")
     else:
         return skipped(CHECK, "no patch set names a line to look for")
@@ -83,6 +83,10 @@ def judge(expectations: Sequence[Expectation], found: Mapping[str, str]) -> Verd
 
 def _message(line: str) -> str:
     return one_line(split_prefix(line)[1], 160)
+
+
+def _credited(name: str, message: str) -> str:
+    return message if name in message else f"{name}: {message}"
 
 
 def _waiver(name: str) -> str:

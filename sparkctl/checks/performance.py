@@ -41,7 +41,7 @@ def judge(
     if worse:
         verdict = failed(CHECK, "; ".join(worse))
     elif judged:
-        verdict = passed(CHECK, f"no clear loss in {', '.join(judged)}{caveat}")
+        verdict = passed(CHECK, f"within limits: {', '.join(judged)}{caveat}")
     else:
         verdict = skipped(CHECK, f"{'nothing' if before else 'no baseline'} to compare{caveat}")
     numbers = {each.row.name.lower().replace(" ", "_"): each.row.after for each in findings}

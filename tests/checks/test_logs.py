@@ -12,7 +12,7 @@ ENGAGED = {"engaged": "(EngineCore pid=1) INFO 12-25 08:00:00 [x.py:1] fix engag
 @pytest.mark.parametrize(
     ("expectations", "found", "expected", "summary"),
     [
-        ([FIX], ENGAGED, "pass", "fix: fix engaged"),
+        ([FIX], ENGAGED, "pass", "fix engaged"),
         ([FIX], {}, "fail", "fix: no line of this start matches 'engaged'"),
         ([FIX], ENGAGED | {"falling back": "no\x07"}, "fail", "fix: the log has 'no\\x07'"),
         ([Expectation("waived", forbid=["x"])], {}, "pass", "nothing forbidden was logged"),
