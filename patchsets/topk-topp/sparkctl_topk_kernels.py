@@ -8,6 +8,7 @@ same floor, a value that at least k tokens reach. A chunk that reaches the floor
 program per row settles the few hot chunks, while the others overwrite the cold ones unread. No
 program waits for another, and nothing is kept between calls.
 
+A survivor is a token that reaches the floor. Mass is probability that is not yet normalized.
 A token's key orders it as a stable ascending sort would: by value, then by id. NaN counts as -inf.
 """
 
@@ -20,7 +21,7 @@ STRIPE = tl.constexpr(CHUNKS.value * WIDTH.value)
 LISTED = tl.constexpr(256)  # The most hot chunks, and the most survivors, that a row can list.
 LANES = tl.constexpr(256)  # One for each thread of `select`.
 COLUMNS = tl.constexpr(256)  # Of a stripe, for one program of `find_maxima`.
-RIVALS = tl.constexpr(32)
+RIVALS = tl.constexpr(32)  # How many survivors each survivor is compared with in one step.
 # A row's scratch, in 4-byte words: the maxima, the survivors' ids, and the hot chunks as int16.
 SCRATCH = tl.constexpr(CHUNKS.value + LISTED.value + LISTED.value // 2)
 
@@ -119,6 +120,11 @@ def _overwrite_cold(row, maxima, floor, VOCAB: tl.constexpr):
 
 @triton.jit
 def _settle(row, maxima, floor, k, p, uniform, VOCAB: tl.constexpr, DRAW: tl.constexpr):
+    """Masks the hot chunks exactly, or returns the drawn token.
+
+    Where the survivors overflow their list, the floor is raised: first to the k-th of those that
+    did fit, which is cheap, and then by bisection, which is sure.
+    """
     survivors = (maxima + CHUNKS).to(tl.pointer_type(tl.int32))
     hot_list = (maxima + CHUNKS + LISTED).to(tl.pointer_type(tl.int16))
     hot = _list_hot_chunks(maxima, floor, hot_list)
@@ -176,8 +182,7 @@ def _list_survivors(row, hot_list, hot, floor, survivors, VOCAB: tl.constexpr, D
 
 @triton.jit
 def _mark(values, starts, floor, END: tl.constexpr, STEP: tl.constexpr):
-    """Each lane walks from its start to END: a bit for each step that reaches the floor, and how
-    many do."""
+    """Walks each lane to END. Gives a bit for each step that reaches the floor, and a count."""
     bits = tl.zeros([LANES], tl.uint32 if END <= 32 * STEP else tl.uint64)
     counts = tl.zeros([LANES], tl.int32)
     for step in tl.static_range((END + STEP - 1) // STEP):
@@ -250,6 +255,9 @@ def _peak(maxima):
     return tl.max(tl.load(maxima + tl.arange(0, CHUNKS)))
 
 
+# The slow path, for rows whose survivors overflow the list.
+
+
 @triton.jit
 def _raise_floor(row, floor, peak, k, VOCAB: tl.constexpr):
     """Bisects until the survivors fit in the list, or the floor is the k-th value itself."""
@@ -285,11 +293,11 @@ def _first_beyond(row, mass, kth, peak, VOCAB: tl.constexpr):
     low, high, before = kth, tl.where(mass < 0, kth, peak), tl.zeros([], tl.float32)
     while low < high:
         _, lighter, under, over = _split(row, _halfway(low, high), kth, peak, VOCAB)
-        low, before = (
-            tl.where(lighter <= mass, over, low),
-            tl.where(lighter <= mass, lighter, before),
-        )
-        high = tl.where(lighter <= mass, high, under)
+        if lighter <= mass:
+            low, before = over, lighter
+        else:
+            high = under
+    # Of the tokens with that value, so many fit within `mass`. Find the next, in order of id.
     weight = _weight(low, kth, peak)
     passed = tl.where(mass < 0, 0.0, tl.minimum((mass - before) / weight, VOCAB)).to(tl.int32)
     token, seen = 0, 0
@@ -321,6 +329,9 @@ def _split(row, middle, kth, peak, VOCAB: tl.constexpr):
 def _load_stripe(row, start, VOCAB: tl.constexpr):
     ids = start + tl.arange(0, STRIPE)
     return tl.load(row + ids, ids < VOCAB, -INF).to(tl.float32), ids
+
+
+# The arithmetic that both paths share.
 
 
 @triton.jit

@@ -19,7 +19,7 @@ MAX_VOCAB = 64 * kernels.STRIPE.value  # A lane has one bit of an int64 for each
 _INTERPRETED = triton.knobs.runtime.interpret
 # The releases whose `CompiledKernel.run` is known to take the arguments that `launcher` gives it.
 _KNOWN_TRITON = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
-_SCRATCH = kernels.SCRATCH.value
+_SCRATCH_BYTES = 4 * kernels.SCRATCH.value
 _PARTS = kernels.STRIPE.value // kernels.COLUMNS.value
 _WARPS = {"find_maxima": 2, "select": kernels.LANES.value // 32}
 # Lets `find_maxima` issue all its loads at once, and two programs of `select` share a processor.
@@ -84,7 +84,38 @@ def launcher(compiled: Any, constants: tuple[Any, ...], direct: bool = _KNOWN_TR
     )
 
 
-def _interpreter(call: Call) -> Launch:
+class Runtime(NamedTuple):
+    """What a launch needs from torch."""
+
+    current_device: Callable[[], int]
+    current_stream: Callable[[int], Any]
+    address: Callable[[torch.Tensor], Any]
+    allocate: Callable[[int, Any], Any]
+    free: Callable[[Any], None]
+
+
+def _on_gpu() -> Runtime:
+    # The functions behind torch.cuda's own, whose wrappers cost microseconds each.
+    return Runtime(
+        torch._C._cuda_getDevice,
+        torch._C._cuda_getCurrentRawStream,
+        torch.Tensor.data_ptr,
+        torch._C._cuda_cudaCachingAllocator_raw_alloc,
+        torch._C._cuda_cudaCachingAllocator_raw_delete,
+    )
+
+
+def _in_interpreter(device: int) -> Runtime:
+    return Runtime(
+        lambda: device,
+        lambda _: None,
+        lambda tensor: tensor,
+        lambda size, _: torch.empty(size // 4, dtype=torch.float32),
+        lambda _: None,
+    )
+
+
+def _interpreted(call: Call) -> Launch:
     return lambda x, y, _, *args: call.kernel[x, y](*args, *call.constants)
 
 
@@ -94,16 +125,12 @@ class Plan:
     def __init__(self, device: int, layout: Layout) -> None:
         self.device = device
         self.stripes = triton.cdiv(layout.vocab, kernels.STRIPE.value)
-        self.address: Callable[[torch.Tensor], Any]
         if _INTERPRETED:
-            self.processors, self.address = 1, lambda tensor: tensor
-            self.current_device, self.current_stream = lambda: device, lambda _: None
-            launches = [_interpreter(call) for call in calls(layout, 0)]
+            self.runtime, self.processors = _in_interpreter(device), 1
+            launches = [_interpreted(call) for call in calls(layout, 0)]
         else:
             card = torch.cuda.get_device_properties(device)
-            self.processors, self.address = card.multi_processor_count, torch.Tensor.data_ptr
-            self.current_device = torch._C._cuda_getDevice
-            self.current_stream = torch._C._cuda_getCurrentRawStream
+            self.runtime, self.processors = _on_gpu(), card.multi_processor_count
             with torch.cuda.device(device):
                 launches = [launcher(c.compile(), c.constants) for c in calls(layout, card.major)]
         self.find_maxima, self.mask, self.draw = launches
@@ -117,22 +144,27 @@ class Plan:
         tokens: torch.Tensor | None = None,
     ) -> None:
         """Masks the logits; or, given uniforms, draws the tokens."""
-        if self.current_device() != self.device:
+        current_device, current_stream, address, allocate, free = self.runtime
+        if current_device() != self.device:
             with torch.cuda.device(self.device):
-                return self.run(logits, k, p, uniforms, tokens)
-        address, rows, stream = self.address, logits.shape[0], self.current_stream(self.device)
+                self.run(logits, k, p, uniforms, tokens)
+            return
+        rows, stream = logits.shape[0], current_stream(self.device)
         # From torch's allocator each time, which is what makes streams and graphs safe.
-        scratch = logits.new_empty(rows * _SCRATCH, dtype=torch.float32)
-        shared = address(logits), logits.stride(0), address(scratch)
-        self.find_maxima(rows * _PARTS, 1, stream, *shared)
-        top_k = address(k), k.stride(0) * k.itemsize // 4
-        top_p = (shared[2], 0) if p is None else (address(p), 1)
-        if uniforms is None or tokens is None:
-            # About one program for each processor, since each has to find the floor for itself.
-            fillers = min(self.stripes, max(3, self.processors // rows - 1))
-            return self.mask(rows, 1 + fillers, stream, *shared, *top_k, *top_p, None, None)
-        drawn = address(uniforms), address(tokens)
-        return self.draw(rows, 1, stream, *shared, *top_k, *top_p, *drawn)
+        scratch = allocate(rows * _SCRATCH_BYTES, stream)
+        try:
+            shared = stream, address(logits), logits.stride(0), scratch
+            self.find_maxima(rows * _PARTS, 1, *shared)
+            top_k = address(k), k.stride(0) * k.itemsize // 4
+            top_p = (scratch, 0) if p is None else (address(p), 1)
+            if uniforms is None or tokens is None:
+                # About one program for each processor, since each finds the floor for itself.
+                fillers = min(self.stripes, max(3, self.processors // rows - 1))
+                self.mask(rows, 1 + fillers, *shared, *top_k, *top_p, None, None)
+            else:
+                self.draw(rows, 1, *shared, *top_k, *top_p, address(uniforms), address(tokens))
+        finally:
+            free(scratch)
 
 
 def plan_for(logits: torch.Tensor) -> Plan | None:

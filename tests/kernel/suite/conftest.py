@@ -25,7 +25,7 @@ def _seeded_on_the_device():
         yield
 
 
-@pytest.fixture(params=[151_936, 248_320] if ON_GPU else [20_480])
+@pytest.fixture(params=[151_936, 248_320] if ON_GPU else [12_288])
 def vocab(request):
     return request.param
 

@@ -7,7 +7,7 @@ from rows import KINDS, batch, grammar_allows_nothing, limits, normal
 
 pytestmark = pytest.mark.usefixtures("_kernels")
 
-ROWS = 64 if ON_GPU else 2
+ROWS = 64 if ON_GPU else 1
 
 
 def check(logits, k, p, uniforms, monkeypatch):

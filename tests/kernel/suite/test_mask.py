@@ -7,7 +7,7 @@ from conftest import ON_GPU
 from reference import assert_exact
 from rows import KINDS, all_equal, batch, limits, normal, through_bf16
 
-ROWS = 64 if ON_GPU else 3
+ROWS = 64 if ON_GPU else 2
 each_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 
 
@@ -25,7 +25,8 @@ def test_top_k_and_top_p(kind, vocab):
 
 @each_kind
 def test_top_k_alone(kind, vocab):
-    check(batch(kind, ROWS - 1, vocab), limits(ROWS - 1)[0], None)
+    rows = ROWS if ON_GPU else 1
+    check(batch(kind, rows, vocab), limits(rows)[0], None)
 
 
 def test_the_edges_of_k_and_p(vocab):
@@ -47,7 +48,8 @@ def test_top_p_drops_the_lowest_ids_among_ties(vocab):
 
 @pytest.mark.parametrize("size", [1, 7, 100, 8193, 50_257, 262_208])
 def test_odd_vocabularies(size):
-    check(batch(through_bf16, 2, size), *limits(2))
+    rows = ROWS if ON_GPU else 1
+    check(batch(through_bf16, rows, size), *limits(rows))
 
 
 @pytest.mark.parametrize(("before", "after"), [(0, 64), (0, 3), (1, 7)])
@@ -75,7 +77,8 @@ def test_half_precision(dtype, vocab):
 
 
 def test_a_max_top_k_that_is_too_low_changes_no_result(vocab):
-    check(batch(through_bf16, 3, vocab), torch.tensor([200, 999, vocab]), torch.full([3], 0.9))
+    size = vocab if ON_GPU else 2000  # The interpreter takes long over the slow path.
+    check(batch(through_bf16, 3, size), torch.tensor([200, 999, size]), torch.full([3], 0.9))
 
 
 @pytest.mark.parametrize("share", [1e-4, 0.5, 1])
