@@ -75,7 +75,7 @@ def _chosen_units(run: Run) -> list[Assignment]:
 
 
 def _plan(planner: Planner, unit: Unit, added: PatchSet, vet: Vet) -> Plan:
-    unit.begin("plan", "planning")
+    unit.step = "plan"
     unit.each(_require_intact)
     release = unit.head.survey.state.release
     if added.name not in names_of(release):
