@@ -33,6 +33,7 @@ class Group:
 def to_html(report: Report) -> str:
     hosts = _groups(report, likeness.grouped(report, likeness.everything), "host")
     changes = _groups(report, likeness.grouped(report, likeness.change), "change")
+    changes.sort(key=lambda group: group.host.target is not None)  # conflicts first
     troubles = _groups(report, likeness.grouped(report, likeness.problems), "trouble")
     tracks = tracks_of(report)
     phases = {span.phase for track in tracks.values() for span in track.spans}

@@ -14,8 +14,6 @@ _PHASES = {
 }
 PHASES = tuple(_PHASES)
 _PHASE_OF = {step: phase for phase, steps in _PHASES.items() for step in steps}
-# All hosts take these together. No event ends them: a host then waits for its wave.
-_SHARED_STEPS = ("connect", "plan")
 
 
 @dataclass
@@ -59,15 +57,16 @@ class Track:
 
 
 def tracks_of(report: Report) -> dict[str, Track]:
-    steps = [event for event in report.events if event.kind == "step"]
-    ends = {step: _end_of_shared(step, steps, report.seconds) for step in _SHARED_STEPS}
+    planned = _end_of_planning(report)
     tracks = {name: Track() for name in report.hosts}
     for event in report.events:
         for name in tracks.keys() & event.hosts:
-            tracks[name].follow(event, ends.get(event.tag, report.seconds))
+            tracks[name].follow(event, planned if event.tag == "plan" else report.seconds)
     return tracks
 
 
-def _end_of_shared(step: str, steps: list[Event], end_of_run: float) -> float:
-    last = max((n for n, event in enumerate(steps) if event.tag == step), default=len(steps))
-    return steps[last + 1].at if last + 1 < len(steps) else end_of_run
+def _end_of_planning(report: Report) -> float:
+    """No event tells it: a host that is planned just waits for its wave."""
+    steps = [event for event in report.events if event.kind == "step"]
+    last = max((n for n, event in enumerate(steps) if event.tag == "plan"), default=len(steps))
+    return steps[last + 1].at if last + 1 < len(steps) else report.seconds
