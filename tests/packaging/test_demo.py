@@ -3,6 +3,8 @@
 import os
 import signal
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -13,8 +15,14 @@ pytestmark = [pytest.mark.vllm, pytest.mark.timeout(1800)]
 
 
 @pytest.fixture
-def demo(vllm_python, tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("demo")
+def scratch():
+    # pytest's own folders are too deep for the sockets that vLLM makes under TMPDIR.
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def demo(vllm_python, scratch):
     process = subprocess.Popen(
         [CHECKOUT / "scripts/demo", "--python", vllm_python],
         stdout=subprocess.PIPE,
@@ -26,25 +34,24 @@ def demo(vllm_python, tmp_path_factory):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     with process:
-        yield process, scratch
+        yield process
         process.terminate()
+        process.wait()
     assert not any(scratch.iterdir())
     assert not command_lines_with(str(scratch))
 
 
 def test_it_lands_one_patch_and_rolls_another_back(demo):
-    process, _ = demo
-    output = process.communicate()[0]
+    output = demo.communicate()[0]
     print(output)
-    assert process.returncode == 0
+    assert demo.returncode == 0
     assert "kv-group-size: group size 2 (SPARKCTL_KV_GROUP_SIZE=auto" in output
     assert "sandbox2 never restarted" in output
 
 
-def test_ctrl_c_leaves_nothing(demo):
-    process, scratch = demo
+def test_ctrl_c_leaves_nothing(demo, scratch):
     assert eventually(lambda: any(scratch.glob("*/.sparkctl/sandbox/*/state/**/latest")), 900)
-    os.killpg(process.pid, signal.SIGINT)
-    output = process.communicate()[0]
-    assert process.returncode == 130, output
+    os.killpg(demo.pid, signal.SIGINT)
+    output = demo.communicate()[0]
+    assert demo.returncode == 130, output
     assert "Traceback" not in output
