@@ -1,14 +1,18 @@
 """The part of a failed start's log that is worth reading first."""
 
+import re
 from dataclasses import dataclass
 
 from sparkctl.checks.causes import root_cause, split_prefix
 from sparkctl.rollout.reports import HostReport
 
+# The checks' own requests, of which there are enough to crowd out all else.
+_SERVED_REQUEST = re.compile(r' HTTP/[\d.]+" 200 OK\s*$')
+
 
 @dataclass(frozen=True)
 class Excerpt:
-    lines: range
+    lines: list[int]
     """Indexes into the log."""
     cause: int | None
 
@@ -16,8 +20,9 @@ class Excerpt:
 def excerpt_of(host: HostReport, before: int, after: int) -> Excerpt:
     """The lines around the cause of its death, or around a forbidden line; else the last."""
     cause = _cause(host)
-    middle = len(host.log) - 1 if cause is None else cause
-    return Excerpt(range(max(middle - before, 0), min(middle + 1 + after, len(host.log))), cause)
+    lines = [n for n, line in enumerate(host.log) if n == cause or not _SERVED_REQUEST.search(line)]
+    middle = len(lines) - 1 if cause is None else lines.index(cause)
+    return Excerpt(lines[max(middle - before, 0) : middle + 1 + after], cause)
 
 
 def died(host: HostReport) -> bool:
