@@ -68,6 +68,9 @@ class Host:
     def list_sources(self, package: str) -> list[str]:
         return list(self._site.ask({"op": "sources", "package": package}))
 
+    def search_sources(self, packages: Sequence[str], pattern: str) -> list[str]:
+        return list(self._site.ask({"op": "search", "packages": packages, "pattern": pattern}))
+
     def check_syntax(self, files: Mapping[str, bytes]) -> dict[str, tuple[int, str]]:
         encoded = {path: binascii.b2a_base64(data).decode() for path, data in files.items()}
         return dict(self._site.ask({"op": "syntax", "files": encoded}))

@@ -78,14 +78,18 @@ def recorded(paths: Sequence[str], root: str = "") -> dict[str, str | None]:
 def sources(package: str) -> list[str]:
     """The Python files of a package, and its dist-info's two main files."""
     root = locate()["root"]
-    found = [
-        os.path.relpath(os.path.join(folder, name), root)
-        for folder, _, names in os.walk(os.path.join(root, package))
-        for name in names
-        if name.endswith(".py")
-    ]
+    found = _python_files(root, package)
     about = [name for name in _dist_infos(root) if name.startswith(f"{package}-")]
-    return sorted(found) + [f"{name}/{file}" for name in about for file in ("METADATA", "RECORD")]
+    return found + [f"{name}/{file}" for name in about for file in ("METADATA", "RECORD")]
+
+
+def search(packages: Sequence[str], pattern: str, root: str = "") -> list[str]:
+    """The Python files of these packages in which the regex matches."""
+    import re
+
+    root = root or locate()["root"]
+    paths = (path for package in packages for path in _python_files(root, package))
+    return [path for path in paths if re.search(pattern, _text(os.path.join(root, path)))]
 
 
 def modules(names: Sequence[str]) -> dict[str, bool | None]:
@@ -101,6 +105,15 @@ def syntax(files: Mapping[str, str]) -> dict[str, tuple[int, str]]:
         except (SyntaxError, ValueError) as error:
             problems[path] = (getattr(error, "lineno", 0) or 1, getattr(error, "msg", str(error)))
     return problems
+
+
+def _python_files(root: str, package: str) -> list[str]:
+    return sorted(
+        os.path.relpath(os.path.join(folder, name), root)
+        for folder, _, names in os.walk(os.path.join(root, package))
+        for name in names
+        if name.endswith(".py")
+    )
 
 
 def _can_import(name: str) -> bool | None:
@@ -129,11 +142,14 @@ def _dist_info(root: str) -> str | None:
 
 
 def _record(root: str, dist_info: str | None) -> str:
-    path = os.path.join(root, dist_info or "", "RECORD")
-    if not dist_info or not os.path.exists(path):
+    return _text(os.path.join(root, dist_info, "RECORD")) if dist_info else ""
+
+
+def _text(path: str) -> str:
+    if not os.path.isfile(path):
         return ""
-    with open(path, encoding="utf-8", errors="replace") as record:
-        return record.read()
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return file.read()
 
 
 @lru_cache(maxsize=1)
@@ -148,7 +164,7 @@ def _sources_digest(record: str) -> str:
 
 _OPERATIONS: dict[str, Any] = {
     operation.__name__: operation
-    for operation in (locate, install, recorded, sources, modules, syntax)
+    for operation in (locate, install, recorded, sources, search, modules, syntax)
 }
 
 if __name__ == "__main__":

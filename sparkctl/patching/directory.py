@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from sparkctl.agent import inspector
 from sparkctl.errors import BadInput, Refused
 from sparkctl.patching import interpreters
 from sparkctl.patching.modules import ModuleFinder
@@ -52,6 +53,9 @@ class DirectoryTree:
     def find_modules(self, names: Sequence[str]) -> Mapping[str, bool | None]:
         finder = ModuleFinder(self.root, self._record.keys(), self.python_version)
         return {name: finder.find(name) for name in names}
+
+    def search(self, packages: Sequence[str], pattern: str) -> Sequence[str]:
+        return inspector.search(packages, pattern, str(self.root))
 
     def check_syntax(self, files: Mapping[str, bytes]) -> Mapping[str, tuple[int, str]]:
         return interpreters.check_syntax(files, self.python_version, self.root)

@@ -48,11 +48,15 @@ class Stack:
         self.layers: list[Layer] = []
 
     def add(self, patchset: PatchSet, position: int) -> tuple[State, str]:
+        for marker in patchset.upstream:
+            if marker.contains.encode() in (self.files[marker.file] or b""):
+                quoted = marker.contains.strip().partition("\n")[0]
+                return "upstream", marker.note or f"{marker.file} has `{quoted}`"
         variants = [changes_of(variant) for variant in patchset.variants]
-        if evidence := self._evidence_of(patchset, variants):
-            return "upstream", evidence
         attempts = []
         for number, changes in enumerate(variants, 1):
+            if is_applied(changes, self.files):
+                return "upstream", f"its result is there already{self._maker_of(changes)}"
             attempt = fit(changes, self.files)
             variant = f"variant {number} of {len(variants)}" if len(variants) > 1 else ""
             if not attempt.misfits:
@@ -66,17 +70,9 @@ class Stack:
     def changed(self) -> Files:
         return {path: new for path, new in sorted(self.files.items()) if new != self.pristine[path]}
 
-    def _evidence_of(self, patchset: PatchSet, variants: list[list[Change]]) -> str:
-        for marker in patchset.upstream:
-            if marker.contains.encode() in (self.files[marker.file] or b""):
-                quoted = marker.contains.strip().partition("\n")[0]
-                return marker.note or f"{marker.file} has `{quoted}`"
-        for changes in variants:
-            if is_applied(changes, self.files):
-                makers = (layer.name for layer in self.layers if is_applied(changes, layer.after))
-                maker = "" if is_applied(changes, self.pristine) else f", from {next(makers)}"
-                return f"its result is there already{maker}"
-        return ""
+    def _maker_of(self, changes: list[Change]) -> str:
+        makers = (layer.name for layer in self.layers if is_applied(changes, layer.after))
+        return "" if is_applied(changes, self.pristine) else f", from {next(makers)}"
 
     def _accept(self, layer: Layer, attempt: Fit, variant: str) -> tuple[State, str]:
         if clash := _file_and_folder(layer):

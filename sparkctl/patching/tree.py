@@ -24,6 +24,9 @@ class Tree(Protocol):
     def find_modules(self, names: Sequence[str]) -> Mapping[str, bool | None]:
         """Whether each dotted name can be imported, or None where that is not known."""
 
+    def search(self, packages: Sequence[str], pattern: str) -> Sequence[str]:
+        """The Python files of these packages in which the regex may match."""
+
     def check_syntax(self, files: Mapping[str, bytes]) -> Mapping[str, tuple[int, str]]:
         """The line and the message for each file that the install's Python can't compile."""
 

@@ -51,6 +51,9 @@ class HostTree:
     def find_modules(self, names: Sequence[str]) -> Mapping[str, bool | None]:
         return self._call(Host.find_modules, names) if names else {}
 
+    def search(self, packages: Sequence[str], pattern: str) -> Sequence[str]:
+        return self._call(Host.search_sources, packages, pattern)
+
     def check_syntax(self, files: Mapping[str, bytes]) -> Mapping[str, tuple[int, str]]:
         return self._call(Host.check_syntax, files) if files else {}
 
@@ -94,6 +97,10 @@ class PristineTree:
                 found[module] = pristine is not None
         self.answers.modules.update(found)
         return found
+
+    def search(self, packages: Sequence[str], pattern: str) -> Sequence[str]:
+        covered = (path for path in self.covered if path.endswith(".py"))
+        return sorted({*self._current.search(packages, pattern), *covered})
 
     def check_syntax(self, files: Mapping[str, bytes]) -> Mapping[str, tuple[int, str]]:
         return self._current.check_syntax(files)

@@ -33,6 +33,9 @@ class MemoryTree:
     def find_modules(self, names):
         return dict.fromkeys(names)
 
+    def search(self, packages, pattern):
+        return [path for path in self.files if path.endswith(".py")]
+
 
 def edit(find, replace, file="f.txt", **more):
     return {"file": file, "find": find, "replace": replace, **more}

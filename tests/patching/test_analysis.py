@@ -180,6 +180,57 @@ def test_a_patch_set_that_takes_away_what_another_imports_is_named(tree):
         assert "that module is changed by taker" in release.outcomes[1].detail
 
 
+LIBRARY = "vllm/core/maths.py"
+MATHS = "def cdiv(a, b): ...\n"
+RENAMES = edit("def cdiv", "def ceil_div", LIBRARY)
+DELETES = {LIBRARY: (None, sha256(MATHS.encode()))}
+
+
+def with_user(root, source):
+    files = {LIBRARY: MATHS, "vllm/core/user.py": source, "vllm/core/__init__.py": ""}
+    return DirectoryTree(write_tree(root, {**files, "vllm/maths.py": MATHS, "torch.py": ""}))
+
+
+@pytest.mark.parametrize(
+    ("source", "renamed", "deleted"),
+    [
+        ("from vllm.core.maths import cdiv", "conflict", "conflict"),
+        ("from .maths import (\n    cdiv as up,\n)", "conflict", "conflict"),
+        ("def f():\n    from ..core.maths import \\\n        cdiv", "conflict", "conflict"),
+        ("import os, vllm.core.maths", "applies", "conflict"),
+        ("from vllm.core import (\n    maths,\n)", "applies", "conflict"),
+        ("from vllm.maths import cdiv", "applies", "applies"),
+        ("from .maths import never_there  # cdiv", "applies", "applies"),
+        ("try:\n    from .maths import cdiv\nexcept ImportError:\n    pass", "applies", "applies"),
+    ],
+)
+def test_an_untouched_file_must_keep_what_it_imports(tmp_path, source, renamed, deleted):
+    tree = with_user(tmp_path, source)
+    assert states(compose([patchset(RENAMES)], tree)) == [renamed]
+    assert states(compose([patchset(files=DELETES)], tree)) == [deleted]
+
+
+def test_the_patch_set_that_takes_a_name_away_must_see_to_its_users(tmp_path):
+    tree = with_user(tmp_path, "from .maths import cdiv\n")
+    others = edit("\n", "\nA = 1\n", LIBRARY), edit("from", "import os\nfrom", "vllm/core/user.py")
+    release = compose([patchset(RENAMES), patchset(*others, name="bystander")], tree)
+    assert states(release) == ["conflict", "applies"]
+    assert release.outcomes[0].detail == (
+        "fix: vllm/core/user.py:2: this install's vllm.core.maths has no name 'cdiv'\n"
+        f"  fix takes it away, by its change to {LIBRARY}"
+    )
+    follows = edit("cdiv", "ceil_div", "vllm/core/user.py")
+    assert states(compose([patchset(RENAMES, follows)], tree)) == ["applies"]
+
+
+def test_a_link_out_of_the_install_hides_no_other_file(tmp_path):
+    tree = with_user(tmp_path / "site", "from .maths import cdiv\n")
+    (tmp_path / "site/vllm/linked.py").symlink_to(
+        shutil.copy(tree.root / "vllm/core/user.py", tmp_path)
+    )
+    assert states(compose([patchset(RENAMES)], tree)) == ["conflict"]
+
+
 def test_a_wheel_without_its_dependencies_is_given_the_benefit_of_the_doubt(tmp_path):
     files = {TARGET: INSTALL[TARGET], "vllm/other.py": "import msgspec\n"}
     wheel = DirectoryTree(write_tree(tmp_path, files))

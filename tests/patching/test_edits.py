@@ -135,6 +135,7 @@ VARIANTS = [
         ("a c", "applies", b"3 c", "variant 2 of 3"),
         ("c", "applies", b"4", "variant 3 of 3"),
         ("3 c", "upstream", None, "there already"),
+        ("a b 4", "applies", b"1 2 4", "variant 1 of 3"),
         ("b", "conflict", None, "the closest, variant 1 of 3"),
     ],
 )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from sparkctl.patching.analysis.imports import new_imports
 from sparkctl.patching.analysis.names import newly_undefined
+from sparkctl.patching.analysis.removals import Removal, broken_imports
 from sparkctl.patching.analysis.resolver import Resolver, source_paths
 from sparkctl.patching.analysis.revision import Revision, revision_of
 from sparkctl.patching.analysis.syntax import OWN_PYTHON, syntax_error
@@ -18,8 +19,14 @@ class Finding:
     path: str
     message: str
     line: int = field(compare=False)
-    imported: tuple[str, ...] = ()
+    imported: tuple[str, ...] = field(default=(), compare=False)
     """The files of the module that a failing import names."""
+    removed_from: str | None = field(default=None, compare=False)
+    """The changed file that no longer has what `path` imports."""
+
+    @property
+    def blamed(self) -> str:
+        return self.removed_from or self.path
 
 
 @dataclass(frozen=True)
@@ -51,8 +58,13 @@ class Examiner:
             for path, revision in readable.items()
             for use in newly_undefined(revision, path, self._tree.python_version)
         ]
+        deleted = [p for p, new in changed.items() if new is None and only in (None, p)]
+        removals = [Removal(path, ()) for path in deleted if path.endswith(".py")]
+        removals += [Removal(path, rev.lost) for path, rev in readable.items() if rev.lost]
+        faults += [fault for each in removals for fault in self._left_behind(each, changed)]
         faults.sort(key=lambda fault: (fault.path, fault.line))
-        return Findings(faults, unread=sorted(sources.keys() - readable.keys() - broken))
+        unread = sorted(sources.keys() - readable.keys() - broken)
+        return Findings(list(dict.fromkeys(faults)), unread)
 
     def _syntax_errors(
         self, sources: dict[str, bytes], revisions: dict[str, Revision | None]
@@ -86,4 +98,10 @@ class Examiner:
             Finding(path, causes[new], new.line, source_paths(new.module))
             for path, new in added
             if new in causes
+        ]
+
+    def _left_behind(self, removal: Removal, changed: Files) -> list[Finding]:
+        return [
+            Finding(path, cause, found.line, removed_from=removal.path)
+            for path, found, cause in broken_imports(removal, self._tree, self._resolver, changed)
         ]

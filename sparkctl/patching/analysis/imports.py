@@ -29,14 +29,19 @@ class Import:
     """None for `import module` and for `from module import *`."""
     line: int = field(compare=False)
 
+    @property
+    def modules(self) -> list[str]:
+        """The name can be that of a submodule."""
+        return [self.module, f"{self.module}.{self.name}"] if self.name else [self.module]
+
 
 def new_imports(revision: Revision, path: str) -> list[Import]:
-    after = _needs(revision.after, path)
-    added = Counter(after) - Counter(_needs(revision.before, path))
+    after = needed_imports(revision.after, path)
+    added = Counter(after) - Counter(needed_imports(revision.before, path))
     return [found for found in after if found in added]
 
 
-def _needs(module: ast.Module, path: str) -> list[Import]:
+def needed_imports(module: ast.Module, path: str) -> list[Import]:
     package = path.split("/")[:-1]
     statements = list(_unguarded(module.body))
     imports = [

@@ -16,7 +16,7 @@ _PORTABLE_STDLIB = {"abc", "contextlib", "dataclasses", "enum", "functools", "it
 
 
 class Resolver:
-    """Asks the tree at most twice for a batch, and never twice for the same thing."""
+    """Asks the tree in batches, and never twice for the same thing."""
 
     def __init__(self, tree: Tree, pristine: Files) -> None:
         self._tree = tree
@@ -26,16 +26,23 @@ class Resolver:
     def failures(self, imports: Collection[Import], changed: Files) -> dict[Import, str]:
         self._read({path for i in imports if i.name for path in source_paths(i.module)})
         unsettled = [found for found in imports if not self._is_settled(found, changed)]
-        self._locate({name for found in unsettled for name in _modules(found)})
+        self._locate({name for found in unsettled for name in found.modules})
         causes = {found: self._cause(found, changed) for found in unsettled}
         return {found: cause for found, cause in causes.items() if cause}
+
+    def read(self, paths: Collection[str], changed: Files) -> Files:
+        self._read(set(paths))
+        return {path: self._content(path, changed) for path in paths}
 
     def _read(self, paths: set[str]) -> None:
         if wanted := sorted(paths - self._pristine.keys()):
             try:
                 self._pristine.update(self._tree.read(wanted))
             except OutsideTree:
-                self._pristine.update(dict.fromkeys(wanted))
+                # One link must not hide the rest of the batch.
+                for path in wanted if len(wanted) > 1 else ():
+                    self._read({path})
+                self._pristine = dict.fromkeys(wanted) | self._pristine
 
     def _locate(self, modules: set[str]) -> None:
         if wanted := sorted(m for m in modules - self._installed.keys() if not m.startswith(".")):
@@ -89,10 +96,6 @@ def source_paths(module: str) -> tuple[str, ...]:
         return ()
     stem = module.replace(".", "/")
     return f"{stem}/__init__.py", f"{stem}.py"
-
-
-def _modules(found: Import) -> list[str]:
-    return [found.module, f"{found.module}.{found.name}"] if found.name else [found.module]
 
 
 def _suggestion(source: bytes, name: str) -> str:

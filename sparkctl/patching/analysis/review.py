@@ -26,8 +26,8 @@ class Analyst:
     def review(self, stack: Stack) -> Review:
         findings = self._examiner.examine(stack.changed())
         faults = defaultdict(list)
-        for fault in dict.fromkeys(findings.faults):
-            layers = [layer for layer in stack.layers if layer.changed(fault.path)]
+        for fault in findings.faults:
+            layers = [layer for layer in stack.layers if layer.changed(fault.blamed)]
             *earlier, culprit = self._up_to_culprit(fault, layers, stack)
             faults[culprit.position].append(_report(fault, stack, culprit, earlier))
         notes = {
@@ -42,8 +42,8 @@ class Analyst:
     def _up_to_culprit(self, fault: Finding, layers: list[Layer], stack: Stack) -> list[Layer]:
         """The file's layers, as far as the first after which it has the fault."""
         for count, layer in enumerate(layers[:-1], 1):
-            so_far = {**stack.changed(), fault.path: layer.after[fault.path]}
-            faults = self._examiner.examine(so_far, only=fault.path).faults
+            so_far = {**stack.changed(), fault.blamed: layer.after[fault.blamed]}
+            faults = self._examiner.examine(so_far, only=fault.blamed).faults
             if any(_is_same(fault, other) for other in faults):
                 return layers[:count]
         return layers
@@ -56,6 +56,8 @@ def _is_same(fault: Finding, other: Finding) -> bool:
 
 def _report(fault: Finding, stack: Stack, culprit: Layer, earlier: list[Layer]) -> str:
     lines = [f"{culprit.name}: {fault.path}:{fault.line}: {fault.message}"]
+    if fault.removed_from:
+        return f"{lines[0]}\n  {culprit.name} takes it away, by its change to {fault.removed_from}"
     for quoted in (stack.files[fault.path] or b"").splitlines()[fault.line - 1 : fault.line]:
         lines.append(f"    {fault.line:5} | {quoted.decode(errors='replace')[:200]}")
     if earlier:

@@ -12,6 +12,8 @@ from sparkctl.patching.analysis.syntax import parse
 class Revision:
     before: ast.Module
     after: ast.Module
+    lost: set[str]
+    """The globals that only `before` binds."""
 
 
 def revision_of(old: bytes | None, new: bytes) -> Revision | None:
@@ -25,14 +27,15 @@ def revision_of(old: bytes | None, new: bytes) -> Revision | None:
         return None
     before = parse(old or b"") or ast.Module([], [])
     old_functions, new_functions = _by_text(before, old or b""), _by_text(after, new)
+    lost = bound_names(before) - bound_names(after)
     # A function matters, though untouched, if it binds a global or uses one that is now gone.
-    words = sorted({"global", *(bound_names(before) - bound_names(after))})
+    words = sorted({"global", *lost})
     matters = re.compile(rf"\b(?:{'|'.join(map(re.escape, words))})\b".encode())
     for key in old_functions.keys() & new_functions.keys():
         if not any(word.encode() in key[1] for word in words) or not matters.search(key[1]):
             _empty(old_functions[key])
             _empty(new_functions[key])
-    return Revision(before, after)
+    return Revision(before, after, lost)
 
 
 def _by_text(module: ast.Module, source: bytes) -> dict[tuple[str, bytes], Function]:
