@@ -77,13 +77,14 @@ class Sweeps:
                 self._require_recovery()
         return position
 
-    def sigkill_and_again_in_recovery(self, *, failing):
+    def sigkill_and_again_in_recovery(self, *, failing, by_the_guard_only=False):
         """The controller dies too. Kills that leave the same files share their recoveries."""
         (machine,) = self.rig.machines
+        recoveries = (machine.let_the_guard_act, machine.boot, self._take_over)
         kills = 0
         for image, position in self._kills(self._start[0], self._rollout(failing)):
             kills += 1
-            for recover in (machine.let_the_guard_act, machine.boot, self._take_over):
+            for recover in recoveries[:1] if by_the_guard_only else recoveries:
                 for _, second in self._kills(image, recover) if image else ():
                     kills += 1
                     with _blaming(f"kills at steps {position} and {second} of {recover.__name__}"):

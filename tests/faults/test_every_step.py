@@ -1,4 +1,4 @@
-"""Each fault at each file-system step. benchmarks/faults.py runs all of a cluster's sweeps too."""
+"""Each fault at each file-system step. benchmarks/faults.py has more clusters and recoveries."""
 
 import pytest
 
@@ -22,7 +22,8 @@ def test_the_report_is_true_and_the_host_recovers(make_rig, fault, failing):
 @both_ends
 def test_a_kill_and_another_during_the_recovery(make_rig, failing):
     with make_rig() as rig:
-        assert Sweeps(rig).sigkill_and_again_in_recovery(failing=failing) > FEWEST_STEPS
+        kills = Sweeps(rig).sigkill_and_again_in_recovery(failing=failing, by_the_guard_only=True)
+        assert kills > FEWEST_STEPS
 
 
 @both_ends
