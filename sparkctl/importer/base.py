@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sparkctl.importer.capture import as_text
 from sparkctl.patching import DirectoryTree, Tree, wheel_tree
-from sparkctl.rollout.local import pristine_tree
+from sparkctl.rollout.local import applied_to
 from sparkctl.rollout.project import Selection
 from sparkctl.rollout.sources import copy_pristine, settled_host
 from sparkctl.rollout.tree import PristineTree
@@ -30,7 +30,7 @@ class Base:
 
 
 def folder_base(root: Path) -> Base:
-    tree = pristine_tree(root)
+    tree = applied_to(root).pristine
     covered = tree.read(list(tree.covered)) if isinstance(tree, PristineTree) else {}
     return Base(str(root), root.resolve(), tree, covered)
 

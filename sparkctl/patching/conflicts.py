@@ -11,6 +11,7 @@ _MOST_LINES_SHOWN = 24
 _MOST_PLACES_SHOWN = 8
 _CANDIDATES = 8
 _LONGEST_LINE = 200
+_PATHS = "paths start in site-packages, like vllm/v1/core/x.py"
 
 
 def explain(misfit: Misfit) -> str:
@@ -28,7 +29,8 @@ def explain(misfit: Misfit) -> str:
 def _substitution(change: Substitution, files: Files) -> str:
     content = files[change.path]
     if content is None:
-        return "0 matches: there is no such file"
+        hint = "" if change.path.startswith("vllm/") else f"\n  {_PATHS}"
+        return f"0 matches: there is no such file{hint}"
     if change.is_there(files):
         line = _line_at(content, content.index(change.replace))
         count = "1 match" if change.fits(files) else f"{len(change.matches(content))} matches"

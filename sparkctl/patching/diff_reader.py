@@ -3,6 +3,9 @@
 import codecs
 import re
 from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sparkctl.documents import read_text
 
 _HUNK_HEADER = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 _GIT_NAMES = re.compile(rb'diff --git ("(?:[^"\\]|\\.)*"|.+?) ("(?:[^"\\]|\\.)*"|b/.+|\S+)\n')
@@ -12,7 +15,21 @@ _GIT_FIELD = re.compile(
 )
 # `diff -N` dates a missing file at the epoch, in local time.
 _EPOCH = re.compile(rb"(?:1970-01-01|1969-12-31) ")
+# A date follows a tab, unless an editor has made spaces of it.
+_AFTER_NAME = re.compile(rb"\t| +(?=\d{4}-\d\d-\d\d \d\d:|\([^/]*\)$)")
 _BINARY = (b"GIT binary patch", b"Binary files ")
+_BYTECODE = re.compile(rb"(?:diff --git|Binary files) .*\.pyc\b")
+_SAVED_ON_WINDOWS = re.compile(
+    rb"\A(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff|[^\n]*\r@@ )|^@@ [^\n]*\r$", re.MULTILINE
+)
+_MANGLINGS = {
+    rb"^(?:\x1b\[[\d;]*m)+@@ ": "it has colour codes; make it with --color=never",
+    rb"^\*{15}.*\n\*\*\* \d": "it is a context diff; make it with `diff -u`",
+    rb"\A\s*?[ \t]+(?:diff|---) (?s:.*?)^[ \t]+@@ -": "its lines are indented; remove the indent",
+    rb"^--- .*[ \t]\n\+\+\+ .*[ \t]\n@@ .*[ \t]\n(?:.*[ \t]\n|\n)+\Z": (
+        "every line ends in blanks, as when copied from a terminal; remove them"
+    ),
+}
 
 
 class BadDiff(ValueError):
@@ -43,8 +60,22 @@ def split_lines(data: bytes) -> list[bytes]:
     return re.findall(rb"[^\n]*\n|[^\n]+", data)
 
 
+def as_written(path: Path) -> bytes:
+    """A diff file's bytes. Carriage returns are the patched file's, unless headers have them."""
+    diff = path.read_bytes()
+    return read_text(path).encode() if _SAVED_ON_WINDOWS.search(diff) else diff
+
+
+def mangling(diff: bytes) -> str | None:
+    """What keeps a text that is meant as a diff from being an exact one."""
+    found = (cause for sign, cause in _MANGLINGS.items() if re.search(sign, diff, re.MULTILINE))
+    return next(found, None)
+
+
 def parse_diff(diff: bytes) -> list[FileDiff]:
     """The files that a diff changes, named without the a/ and b/ or old/ and new/ before them."""
+    if cause := mangling(diff):
+        raise BadDiff(cause)
     reader = _Reader(diff)
     files = reader.files()
     if not files:
@@ -62,12 +93,16 @@ class _Reader:
     def files(self) -> list[FileDiff]:
         found = []
         while line := self._peek():
-            if line.startswith(b"diff --git "):
+            if _BYTECODE.match(line):
+                self._at += 1  # Two installs that have run differ in it, and it is rebuilt.
+            elif line.startswith(b"diff --git "):
                 found.append(self._git_file())
             elif self._at_names():
                 found.append(self._plain_file())
-            elif line.startswith(_BINARY):
+            elif line.startswith(b"Binary files "):
                 raise self._fault("a diff can't carry a binary file; list it under `files`")
+            elif line.startswith(b"Only in ") and line.endswith(b".py\n"):
+                raise self._fault("the diff lacks this file's contents; make it with `diff -ruN`")
             elif _HUNK_HEADER.match(line):
                 raise self._fault("this hunk follows no ---/+++ header and no other hunk")
             elif line.startswith(b"@@") and found:
@@ -161,8 +196,8 @@ class _Reader:
 
 
 def _name_and_date(line: bytes) -> tuple[str, bytes]:
-    name, _, date = line[4:].rstrip(b"\n").partition(b"\t")
-    return _unquote(name), date
+    name, *date = _AFTER_NAME.split(line[4:].rstrip(), maxsplit=1)
+    return _unquote(name.rstrip()), b"".join(date)
 
 
 def _unquote(name: bytes) -> str:

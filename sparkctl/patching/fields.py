@@ -22,6 +22,8 @@ def check_site_path(path: str) -> str:
         raise ValueError(f"{path!r} has a name longer than {_LONGEST_FILE_NAME} bytes")
     if reserved := _RESERVED_FOLDERS.intersection(parts):
         raise ValueError(f"{path!r} is in {min(reserved)}, which can't be patched")
+    if {"site-packages", "dist-packages"}.intersection(parts):
+        raise ValueError(f"{path!r} starts above site-packages; write it like vllm/v1/core/x.py")
     return "/".join(parts)
 
 

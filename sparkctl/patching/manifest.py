@@ -1,22 +1,19 @@
 """Reads a patch set's folder: patchset.yaml and the files that it names."""
 
-import codecs
-import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 from pydantic import Field, field_validator, model_validator
 
-from sparkctl.documents import Document, find_yaml, load, read_text
+from sparkctl.documents import Document, find_yaml, load
 from sparkctl.errors import BadInput
 from sparkctl.patching.changes import changes_of
-from sparkctl.patching.diff_reader import BadDiff
+from sparkctl.patching.diff_reader import BadDiff, as_written
 from sparkctl.patching.fields import Sha256, SitePath, check_site_path
 from sparkctl.patching.model import Description, Edit, File, PatchSet, Variant
 
 MANIFEST = "patchset.yaml"
-_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_HUNK_HEADER_WITH_CR = re.compile(rb"^@@ [^\n]*\r$|\A[^\n]*\r@@ ", re.MULTILINE)
 
 
 class Replacement(Document):
@@ -75,7 +72,7 @@ def load_patchset(folder: Path) -> PatchSet:
 def _load_variant(folder: Path, changes: Changes) -> Variant:
     variant = Variant(
         edits=changes.edits,
-        diff=_load_diff(folder, changes.diff) if changes.diff else None,
+        diff=_read(folder, changes.diff, as_written) if changes.diff else None,
         files={path: _load_file(folder, entry) for path, entry in changes.files.items()},
     )
     try:
@@ -94,15 +91,7 @@ def _load_file(folder: Path, entry: str | Replacement) -> File:
     )
 
 
-def _load_diff(folder: Path, name: str) -> bytes:
-    """Carriage returns belong to the patched file, unless the diff's own headers have them."""
-    diff = _read(folder, name)
-    if diff.startswith(_BYTE_ORDER_MARKS) or _HUNK_HEADER_WITH_CR.search(diff):
-        return read_text(folder / name).encode()
-    return diff
-
-
-def _read(folder: Path, name: str) -> bytes:
+def _read(folder: Path, name: str, reader: Callable[[Path], bytes] = Path.read_bytes) -> bytes:
     where = f"{manifest_in(folder)}: {name!r}"
     try:
         path = (folder / name).resolve()
@@ -111,6 +100,6 @@ def _read(folder: Path, name: str) -> bytes:
             raise BadInput(f"{where} is outside the patch set's folder", f"Copy it into {folder}.")
         if not path.is_file():
             raise BadInput(f"{where} is not a file in the patch set's folder")
-        return path.read_bytes()
+        return reader(path)
     except (OSError, ValueError, RuntimeError) as error:
         raise BadInput(f"{where} can't be read: {error}") from None

@@ -19,7 +19,7 @@ from sparkctl.agent.store import LOCK_PATIENCE, Store, locked
 from sparkctl.agent.transaction import Transaction
 from sparkctl.errors import Refused
 from sparkctl.patching import Composition, DirectoryTree, PatchSet, Tree
-from sparkctl.rollout.recipe import Recipe
+from sparkctl.rollout.footprint import Footprint
 from sparkctl.rollout.route import (
     Route,
     refuse_hand_edits,
@@ -40,11 +40,20 @@ class Changed:
     """The folder with the files that had been changed by hand."""
 
 
-def applied_to(root: Path) -> tuple[Recipe, Tree]:
-    """What `apply` has put there, and the tree as it was before."""
+@dataclass(frozen=True)
+class Applied:
+    """What `apply` has put in a folder."""
+
+    pristine: Tree
+    patchsets: Sequence[PatchSet] = ()
+    drifted: Sequence[str] = ()
+    """The patched files that someone has changed since."""
+
+
+def applied_to(root: Path) -> Applied:
     current = DirectoryTree(root)
     if not os.access(current.root / _STATE / "state.json", os.R_OK):
-        return Recipe(), current
+        return Applied(current)
     with _as_refusals():
         install = _Install(current)
         if install.survey.state.pending:
@@ -52,11 +61,11 @@ def applied_to(root: Path) -> tuple[Recipe, Tree]:
                 f"a change to {root} is under way, or was cut short",
                 "`sparkctl patchset apply` or `revert` settles it.",
             )
-        return stored_recipe(install, install.survey.state.release), PristineTree(install, current)
-
-
-def pristine_tree(root: Path) -> Tree:
-    return applied_to(root)[1]
+        return Applied(
+            PristineTree(install, current),
+            stored_recipe(install, install.survey.state.release).patchsets,
+            Footprint(install.survey).paths("drifted"),
+        )
 
 
 def apply(

@@ -1,4 +1,5 @@
 import codecs
+import textwrap
 
 import pytest
 
@@ -86,6 +87,24 @@ def test_a_pull_request_of_several_commits(bench):
     assert ".buildkite/a.yaml, README.md, docs/chart.png, tests/test_cache.py" in bench.said
     assert "need a rebuild: csrc/cache.cu" in bench.said
     assert load_patchset(bench.patchset).summary == "Use larger blocks"
+
+
+def test_a_plain_diff_that_follows_a_file_which_is_left_out(bench):
+    assert bench.imported(saved(bench, git_edit("tests/t.py") + block_diff())) == BIGGER_BLOCK
+
+
+def test_what_a_diff_only_mentions_is_named(bench):
+    mode = git_file(SAMPLER, "old mode 100644\nnew mode 100755\n")
+    only = "Only in b/vllm: new.py\nOnly in b/vllm: __pycache__\n"
+    assert bench.import_(saved(bench, block_diff() + only + mode), "--json").json["warnings"] == [
+        "not captured, since `diff` ran without -N: b/vllm/new.py",
+        f"not captured: the new mode of {SAMPLER}",
+    ]
+
+
+def test_a_mangled_diff_is_not_run_as_a_script(bench):
+    pasted = saved(bench, textwrap.indent(block_diff(), "    "), "pasted.txt")
+    assert "indented" in bench.refused(pasted, code=2)
 
 
 def test_a_line_number_settles_a_hunk_that_fits_twice(bench):

@@ -1,5 +1,6 @@
 """Exit 0 proves nothing, and a script gets no further than the scratch copy."""
 
+import shutil
 import socket
 import sys
 
@@ -7,8 +8,10 @@ import pytest
 
 from sparkctl.importer.scripts.interpreter import interpreter_for
 from tests.importer.bench import BIGGER_BLOCK, CACHE, DIST, SAMPLER, SED, block_diff, read_tree
+from tests.support.needs import need
 
 EDIT = f"{SED} {DIST}/{CACHE}"
+STALE = {"stale.diff": block_diff(was=8)}
 sandboxed = pytest.mark.usefixtures("bubblewrap")
 
 
@@ -27,7 +30,7 @@ sandboxed = pytest.mark.usefixtures("bubblewrap")
     ],
 )
 def test_a_run_that_did_not_work_is_refused_with_its_output(bench, script, reason):
-    mod = bench.mod(f"echo its own words\n{script}", {"stale.diff": block_diff(was=8)})
+    mod = bench.mod(f"echo its own words\n{script}", STALE)
     said = bench.refused(mod)
     assert reason in said
     assert "| its own words" in said
@@ -68,6 +71,35 @@ def test_output_that_admits_a_skip_is_a_warning(bench):
     assert bench.import_(mod, "--json").json["warnings"] == [
         f"the script may have skipped something: {line}" for line in admissions
     ]
+
+
+@sandboxed
+@pytest.mark.parametrize("tool", ["git apply", "git apply --check", "patch -fs -p1 -r - -i"])
+def test_a_failed_patch_is_a_warning_however_well_the_script_hides_it(bench, tool):
+    need(shutil.which(tool.split()[0]), "git and patch are not installed")
+    script = f"cp *.diff /tmp; cd {DIST}; {tool} /tmp/stale.diff &> /dev/null; {EDIT}"
+    mod = bench.mod(f"{script}; git apply -R --check /tmp/stale.diff 2>&-; true", STALE)
+    assert bench.import_(mod, "--json").json["warnings"] == [
+        f"the script may have skipped something: `{tool} /tmp/stale.diff` failed"
+    ]
+
+
+@sandboxed
+def test_a_backup_of_a_whole_folder_is_left_out(bench):
+    assert bench.imported(bench.mod(f"cp -r {DIST}/vllm {DIST}/vllm.bak; {EDIT}")) == BIGGER_BLOCK
+    assert "left out backup files: vllm.bak/" in bench.said
+
+
+@sandboxed
+def test_a_path_that_is_computed(bench):
+    script = """
+        import os, sys
+        home = sys.argv[1] + "/lib/python%d.%d/site-packages" % sys.version_info[:2]
+        sys.exit(os.system(f"{sys.argv[2]} {home}/vllm/v1/cache.py") != 0)
+        """
+    source = bench.source("fix.py", script)
+    assert "--at" in bench.refused(source, "--", "/srv/env", SED)
+    assert bench.imported(source, "--", "/usr/local", SED) == BIGGER_BLOCK
 
 
 @sandboxed

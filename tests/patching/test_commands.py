@@ -60,6 +60,14 @@ def test_check_reports_and_changes_nothing(sparkctl, tmp_path):
     assert (tmp_path / "site/vllm/m.py").read_text() == "x = 1\n"
 
 
+def test_check_refuses_the_drift_that_apply_would(sparkctl, tmp_path):
+    sparkctl("apply good --root site")
+    assert sparkctl("check good --root site --json")["drifted"] == []
+    write_tree(tmp_path, {"site/vllm/m.py": "x = 3\n"})
+    assert sparkctl("check good --root site --json", expect=1)["drifted"] == ["vllm/m.py"]
+    assert "drift: vllm/m.py" in sparkctl("check good --root site", expect=1)
+
+
 def test_a_conflict_is_exit_1_and_its_text_stays_text(sparkctl):
     report = sparkctl("check stale good --root site --json", expect=1)["patchsets"]
     assert [each["state"] for each in report.values()] == ["conflict", "applies"]

@@ -60,6 +60,20 @@ def test_real_diffs_give_the_tree_that_they_were_made_from(command, tmp_path):
     assert states(composed(AFTER, fix)) == ["upstream"]
 
 
+@pytest.mark.parametrize(
+    "command",
+    ["diff -ru a b", "diff -ruN a b", "git diff --no-index --no-prefix --binary a b"],
+)
+def test_bytecode_in_the_compared_folders_is_passed_over(command, tmp_path):
+    cache = "vllm/__pycache__"
+    write_tree(tmp_path / "a", {"vllm/f.txt": "a\n", f"{cache}/f.pyc": b"\0a"})
+    write_tree(
+        tmp_path / "b", {"vllm/f.txt": "b\n", f"{cache}/f.pyc": b"\0b", f"{cache}/g.pyc": b"\0"}
+    )
+    fix = patchset(diff=shell(command, tmp_path))
+    assert composed({"vllm/f.txt": "a\n"}, fix).files == {"vllm/f.txt": b"b\n"}
+
+
 def test_git_applies_the_diffs_that_sparkctl_writes(tmp_path):
     before, after = ({p: as_bytes(c) for p, c in tree.items()} for tree in (BEFORE, AFTER))
     diff = unified_diff(before, after).encode(errors="surrogateescape")
@@ -79,6 +93,9 @@ def test_git_applies_the_diffs_that_sparkctl_writes(tmp_path):
         ("a/vllm/f.txt.orig", "b/vllm/f.txt"),
         ("/tmp/copy.txt", "vllm/f.txt"),
         ("vllm/f.txt\t2026-01-01 10:00:00", "vllm/f.txt\t2026-01-02 10:00:00"),
+        ("vllm/f.txt    2026-01-01 10:00:00", "vllm/f.txt    2026-01-02 10:00:00"),
+        ("vllm/f.txt (original)", "vllm/f.txt (patched)"),
+        ("a/vllm/f.txt  ", "b/vllm/f.txt  "),
         ("vllm.orig/vllm/f.txt", "vllm/vllm/f.txt"),
         ("vllm/f.txt", "vllm-patched/f.txt"),
     ],
@@ -112,6 +129,7 @@ def test_diffs_that_only_add(diff, files):
         ("a\n", "@@ -1 +1 @@\n-a\n+b", "b\n"),
         ("ba\na\n", "@@ -2 +2 @@\n-a\n+c\n", "ba\nc\n"),
         ("a", "@@ -1 +1 @@\n-a\n\\ No newline at end of file\n+a\n", "a\n"),
+        ("a \n", "@@ -1 +1 @@\n-a \n+b \n", "b \n"),
         ("", "@@ -0,0 +1 @@\n+a\n", "a\n"),
         ("A\nb\n", "@@ -1,2 +1,2 @@\n a\n-b\n+c\n", None),
         ("a \nb\n", "@@ -1,2 +1,2 @@\n a\n-b\n+c\n", None),
@@ -159,6 +177,12 @@ def test_a_diff_that_does_not_fit_changes_nothing(diff, said):
         ("diff --git a/f b/f\nold mode 100644\nnew mode 100755\n", "mode alone"),
         ("--- /dev/null\n+++ b/../f\n@@ -0,0 +1 @@\n+a\n", "leaves site-packages"),
         ("--- /srv/f\n+++ /srv/f\n@@ -1 +1 @@\n-a\n+b\n", "leaves site-packages"),
+        ((HEADER + "@@ -1 +1 @@\n-a\n+b\n").replace("\n", "  \n"), "every line ends in blanks"),
+        ("  --- a/f\n  +++ b/f\n  @@ -1 +1 @@\n  -a\n  +b\n", "indented"),
+        ("\x1b[1m--- a/f\n\x1b[1m+++ b/f\n\x1b[36m@@ -1 +1 @@\n", "colour codes"),
+        ("*** f\n--- f\n***************\n*** 1 ****\n! a\n--- 1 ----\n! b\n", "context diff"),
+        (HEADER + "@@ -1 +1 @@\n-a\n+b\nOnly in b/vllm: new.py\n", "line 6: .* `diff -ruN`"),
+        ("--- /dev/null\n+++ b/usr/lib/dist-packages/n\n@@ -0,0 +1 @@\n+a\n", "starts above"),
         ("--- \n+++ \n@@ -1 +1 @@\n-a\n+b\n", "not a file's path"),
     ],
 )

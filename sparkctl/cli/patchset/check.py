@@ -10,7 +10,7 @@ from sparkctl.cli.patchset.outcomes import outcomes_json, show_diff, show_matrix
 from sparkctl.errors import BadInput, Exit
 
 if TYPE_CHECKING:
-    from sparkctl.patching import PatchSet, Tree
+    from sparkctl.patching import Tree
     from sparkctl.patching.trial import Trial
 
 Names = Annotated[
@@ -46,22 +46,19 @@ def check(
         raise BadInput("give either --root SITE_PACKAGES or --vllm VERSIONS, such as 0.29.0,0.35.0")
     releases = releases_named(names or [], Path.cwd())
     if root is not None:
-        applied, tree = _local_install(root)
-        trials = {str(root): try_releases(releases, tree, diff=diff, applied=applied)}
-        _report_install(trials[str(root)], as_json)
+        from sparkctl.rollout.local import applied_to
+
+        applied = applied_to(root)
+        trial = try_releases(releases, applied.pristine, diff=diff, applied=applied.patchsets)
+        _report_install(trial, applied.drifted, as_json)
+        refused = trial.refused or bool(applied.drifted)
     else:
         trees = _official_trees(vllm or "")
         trials = {name: try_releases(releases, tree, diff=diff) for name, tree in trees.items()}
         _report_versions(trials, as_json)
-    if any(trial.refused for trial in trials.values()):
+        refused = any(trial.refused for trial in trials.values())
+    if refused:
         raise typer.Exit(Exit.REFUSED)
-
-
-def _local_install(root: Path) -> tuple[Sequence["PatchSet"], "Tree"]:
-    from sparkctl.rollout.local import applied_to
-
-    recipe, tree = applied_to(root)
-    return recipe.patchsets, tree
 
 
 def _official_trees(listed: str) -> dict[str, "Tree"]:
@@ -81,13 +78,15 @@ def _document(trial: "Trial") -> dict[str, object]:
     return {"patchsets": outcomes_json(trial.outcomes), "off_record": trial.off_record, **diff}
 
 
-def _report_install(trial: "Trial", as_json: bool) -> None:
+def _report_install(trial: "Trial", drifted: Sequence[str], as_json: bool) -> None:
     if as_json:
-        print_json(_document(trial))
+        print_json({**_document(trial), "drifted": drifted})
         return
     show_outcomes(trial.outcomes)
     for path in trial.off_record:
         say(f"{path} differs from its wheel's RECORD, and is taken as the base", "yellow")
+    for path in drifted:
+        say(f"drift: {path} was changed by hand, so `apply` and `revert` need --overwrite", "red")
     if trial.diff:
         show_diff(trial.diff)
 

@@ -26,11 +26,12 @@ _MOST_MISFITS_SHOWN = 5
 
 def apply_diff(source: Path, base: Base, folder: str | None = None) -> Capture:
     diff = read_diff(source)
-    capture = Capture(description=diff.description)
+    capture = Capture(description=diff.description, warnings=diff.warnings)
     wanted = _wanted_files(diff, base, folder)
     _account_for(diff.left_out, capture)
     if not wanted:
-        raise Refused(f"{source.name} changes no installed file, only {listed(diff.left_out)}")
+        others = listed(diff.left_out) or "modes"
+        raise Refused(f"{source.name} changes no installed file, only {others}")
     try:
         steps = [diff_changes(file) for file in wanted]
     except BadDiff as error:

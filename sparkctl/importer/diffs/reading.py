@@ -4,21 +4,26 @@ import email
 import email.policy
 import re
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
-from sparkctl.documents import read_text
 from sparkctl.errors import BadInput
+from sparkctl.importer.capture import listed
 from sparkctl.importer.repository import is_repository_only
 from sparkctl.patching import BadDiff, FileDiff, parse_diff
+from sparkctl.patching.diff_reader import as_written, mangling
 
 EXPORT_MARK = "# Written by sparkctl"
 """Starts a diff whose paths are all meant for site-packages, as they stand."""
 
 _HEADERS = re.compile(rb"^(--- .*\n\+\+\+ .*\n@@ |diff --git )", re.MULTILINE)
-_GIT_FILE = re.compile(rb"^(?=diff --git )", re.MULTILINE)
+# Git's ---/+++ lines follow a header of its own, and a plain diff's can follow a hunk.
+_SECTION = re.compile(rb"^(?=diff )|^(?:[-+ \\].*)?\n(?=--- .*\n\+\+\+ .*\n@@ )", re.MULTILINE)
 _GIT_NAME = re.compile(rb'diff --git .* "?b/([^"\n]+)')
 _MODE_ONLY = re.compile(rb"diff --git .*\nold mode .*\nnew mode .*\n(?!index|---|similarity)")
-_SAVED_ON_WINDOWS = re.compile(rb"\A(\xef\xbb\xbf|\xff\xfe|\xfe\xff)|^@@ [^\n]*\r$", re.MULTILINE)
+_ONLY_IN = re.compile(
+    rb"^Only in (.+?)/?: (?!__pycache__$|.*\.(?:pyc|orig|rej)$)(.+)$", re.MULTILINE
+)
 
 
 @dataclass
@@ -26,46 +31,54 @@ class Diff:
     files: list[FileDiff] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     description: str = ""
+    warnings: list[str] = field(default_factory=list)
     is_export: bool = False
 
 
 def is_diff(path: Path) -> bool:
     if path.suffix in (".diff", ".patch"):
         return True
-    content = _content(path)
+    content = as_written(path)
     is_script = path.suffix in (".py", ".sh") or content.startswith(b"#!")
-    return not is_script and bool(_HEADERS.search(content))
+    return not is_script and bool(_HEADERS.search(content) or mangling(content))
 
 
 def read_diff(path: Path) -> Diff:
-    content = _content(path)
+    content = as_written(path)
     diff = Diff(
         description=_description(content),
         is_export=content.startswith(EXPORT_MARK.encode()),
     )
+    if named := [b"/".join(parts).decode(errors="replace") for parts in _ONLY_IN.findall(content)]:
+        diff.warnings.append(f"not captured, since `diff` ran without -N: {listed(named)}")
     # Sifted before parsing, since a picture under docs/ is no reason to refuse.
-    sections = [_sifted(section, diff) for section in _GIT_FILE.split(content)]
-    wanted = b"".join(sections)
+    wanted = b"".join(_sifted(section, diff) for section in _sections(_ONLY_IN.sub(b"#", content)))
     try:
-        diff.files = parse_diff(wanted) if _HEADERS.search(wanted) or not diff.left_out else []
+        is_all_sifted = _HEADERS.search(content) and not _HEADERS.search(wanted)
+        diff.files = [] if is_all_sifted else parse_diff(wanted)
     except BadDiff as error:
         raise BadInput(f"{path}: {error}") from None
     return diff
 
 
-def _content(path: Path) -> bytes:
-    content = path.read_bytes()
-    return read_text(path).encode() if _SAVED_ON_WINDOWS.search(content) else content
+def _sections(content: bytes) -> list[bytes]:
+    starts = [found.end() for found in _SECTION.finditer(content)]
+    return [content[start:end] for start, end in pairwise([0, *starts, len(content)])]
 
 
 def _sifted(section: bytes, diff: Diff) -> bytes:
     """An unwanted file becomes filler lines, so that errors still name the right line."""
     header = _GIT_NAME.match(section)
     name = header[1].decode(errors="replace") if header else None
-    if name and not diff.is_export and (is_repository_only(name) or _MODE_ONLY.match(section)):
+    if name is None or diff.is_export:
+        return section
+    if is_repository_only(name):
         diff.left_out.append(name)
-        return b"#\n" * section.count(b"\n")
-    return section
+    elif _MODE_ONLY.match(section):
+        diff.warnings.append(f"not captured: the new mode of {name}")
+    else:
+        return section
+    return b"#\n" * section.count(b"\n")
 
 
 def _description(content: bytes) -> str:

@@ -31,10 +31,14 @@ class Layout:
     """What VLLM_ROOT names."""
 
 
-def layouts(script: Script, original: Path, extra: Sequence[Path]) -> Iterator[Layout]:
+def layouts(script: Script, original: Path, extra: Sequence[Path], python: str) -> Iterator[Layout]:
     system_python = sorted(Path("/usr/local/lib").glob("python3.*/dist-packages"))
+    kinds = ("dist-packages", "site-packages") if script.count("version_info") else ()
+    computed = [Path("/usr/local/lib", python, kind) for kind in kinds]
     named = (*extra, *script.locations)
-    locations = tuple(dict.fromkeys((*named, *_USUAL_LOCATIONS, *system_python, original)))
+    locations = tuple(
+        dict.fromkeys((*named, *_USUAL_LOCATIONS, *system_python, *computed, original))
+    )
     folders = [Place.SITE_PACKAGES, Place.SCRIPT_FOLDER]
     if script.is_mod or (not script.is_python and len(script.parts) > 1):
         folders.reverse()

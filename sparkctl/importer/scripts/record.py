@@ -50,7 +50,8 @@ class _Search:
         """The first run that leaves no doubt, or else the first of those that came furthest."""
         runner = self.runner
         outcomes: list[Outcome] = []
-        for layout in layouts(runner.script, runner.original, runner.options.locations):
+        python = runner.stage.interpreter.name
+        for layout in layouts(runner.script, runner.original, runner.options.locations, python):
             outcome = self._without_working_files(layout)
             if outcome.run.exit_code is None:
                 return outcome

@@ -38,6 +38,8 @@ class Run:
     output: str
     uncaptured: list[tuple[str, str]]
     """The kind and the detail of each thing that it did, or tried, outside site-packages."""
+    failures: list[str]
+    """The calls of `patch` and `git apply` that failed."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,11 @@ class Runner:
             sandbox = [self.bubblewrap, *self._view(layout).arguments(cwd)]
             command, cwd = [*sandbox, *self.stage.helper("watch"), *command], Path("/")
         exit_code, output = _execute(command, cwd, env, self.options.timeout)
-        return Run(exit_code, output, self._uncaptured())
+        rows = self.stage.journal.read_text(errors="replace").splitlines()
+        calls = [(kind, detail) for kind, _, detail in (row.partition("\t") for row in rows)]
+        uncaptured = [call for call in calls if call[0] != "failure"] + self._stray_files()
+        failures = [detail for kind, detail in calls if kind == "failure"]
+        return Run(exit_code, output, uncaptured, failures)
 
     def _environment(self, root: Path, vllm_root: Path) -> dict[str, str]:
         env = self.stage.environment(root) | {"VLLM_ROOT": str(vllm_root)}
@@ -121,12 +127,10 @@ class Runner:
             text = text.replace(str(place), scratch)
         return text
 
-    def _uncaptured(self) -> list[tuple[str, str]]:
-        rows = self.stage.journal.read_text(errors="replace").splitlines()
-        calls = [(kind, detail) for kind, _, detail in (row.partition("\t") for row in rows)]
+    def _stray_files(self) -> list[tuple[str, str]]:
         stage = self.stage
         folders = {"$WORKSPACE_DIR": stage.workspace, "~": stage.home, ".": stage.empty_folder}
-        return calls + [
+        return [
             ("file", f"{label}/{name}")
             for label, folder in folders.items()
             for name, _ in walk(folder, follow_links=False)

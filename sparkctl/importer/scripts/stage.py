@@ -26,6 +26,16 @@ while [ "${1#-}" != "$1" ]; do
 done
 exec env "$@"
 """
+# Scripts hide these failures with `2>/dev/null || true`. A reverse check is meant to fail.
+_WATCHED = """\
+PATH={path} {tool} "$@" && exit
+status=$?
+case " {tool} $* " in
+    *" -R "* | *" --reverse "*) ;;
+    " patch "* | *" apply "*) printf 'failure\\t%s\\n' "{tool} $*" >> "$SPARKCTL_JOURNAL" ;;
+esac
+exit $status
+"""
 
 
 @dataclass(frozen=True)
@@ -97,6 +107,9 @@ class Stage:
         _write_program(self.python_alias, f'exec {shlex.quote(str(self.python))} "$@"\n')
         for tool in TOOLS:
             _write_program(programs / tool, f'exec {shlex.join(self.helper("tool"))} {tool} "$@"\n')
+        for tool in ("git", "patch"):
+            if shutil.which(tool, path=_SYSTEM_PATH):
+                _write_program(programs / tool, _WATCHED.format(path=_SYSTEM_PATH, tool=tool))
         _write_program(programs / "sudo", _SUDO)
 
     def helper(self, name: str) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sparkctl.errors import Refused
 from sparkctl.importer.capture import Change, listed
 from sparkctl.importer.scripts.runner import Run
-from sparkctl.importer.scripts.script import Script
+from sparkctl.importer.scripts.script import LOCATION, Script
 from sparkctl.text import counted, redact
 
 _SHOWN_LINES = 40
@@ -15,7 +15,7 @@ _DOUBT = re.compile(
     r"\b(skip(s|ped|ping)?|already|not (found|applicable|applied|needed|present|patched)"
     r"|no (such file|match(es)?|changes?)|nothing to|no-op|unchanged|mismatch|differs"
     r"|(can|could|did|does) ?(no|n')t|can't|unable to|fail(s|ed|ure)?|warn(ing)?|error|missing"
-    r"|ignor(ed|ing)|with fuzz|read-only file system|traceback)\b",
+    r"|absent|ignor(ed|ing)|with fuzz|read-only file system|traceback)\b",
     re.IGNORECASE,
 )
 _NO_DOUBT = re.compile(r"\b(0|no) (skipped|failed|errors?|warnings?)\b|\w+[=:] ?0\b|\S+\.py\b")
@@ -84,8 +84,10 @@ class Outcome:
         ]
 
     def doubts(self) -> list[str]:
-        """The lines of its output that hint at work left undone."""
-        lines = dict.fromkeys(line.strip() for line in redact(self.run.output).splitlines())
+        """What hints at work left undone: failed patches, and lines of its output."""
+        failures = [f"`{call}` failed" for call in self.run.failures]
+        said = "\n".join([*failures, self.run.output])
+        lines = dict.fromkeys(line.strip() for line in redact(said).splitlines())
         return [
             f"the script may have skipped something: {line}"
             for line in lines
@@ -101,6 +103,8 @@ class Outcome:
                 f"Missing: {names}. Put a helper's file beside the script; "
                 "for a package, import against a --root that has it."
             )
+        if _LOST.search(self.run.output) and LOCATION.search(self.run.output):
+            hints.append("If it computes the path of site-packages, name that path with --at.")
         if _WANTS_ARGUMENTS.search(self.run.output):
             hints.append("Arguments go after `--`, where {root} stands for site-packages.")
         if re.search(r"environment variable|unbound variable", self.run.output):
