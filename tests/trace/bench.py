@@ -58,9 +58,9 @@ class Bench:
             self.log.append(f"(EngineCore pid=1) {line.rstrip()}")
         raise AssertionError(self._errors.read_text()[-4000:])
 
-    def start(self, max_length=32768, **settings):
+    def start(self, max_length=32768, route="/v1/completions", **settings):
         self.log, self.hits, self.max_length = [], [], max_length
-        self.between_requests = lambda: None
+        self.route, self.between_requests = route, lambda: None
         self.call("start", **DEFAULTS | settings)
         return self
 
@@ -75,12 +75,15 @@ class Bench:
             answer = {"data": [{"id": "bench", "max_model_len": self.max_length}]}
         elif path == "/tokenize":
             answer = {"tokens": list(range(100, 200))}
+        elif path != self.route:
+            return HttpReply(404, b"")
         else:
             answer = {"choices": [{"text": ""}]}
             if "cache_salt" in body:
-                assert len(body["prompt"]) + body["max_tokens"] <= self.max_length
+                tokens, decoded = body.get("prompt") or body["input"], body.get("max_tokens", 1)
+                assert len(tokens) + decoded <= self.max_length
                 self.between_requests()
-                self.hits.append(self.complete(body["prompt"], body["cache_salt"]))
+                self.hits.append(self.complete(tokens, body["cache_salt"], decoded))
         return HttpReply(200, json.dumps(answer).encode())
 
     def search_log(self, patterns, limit=1):

@@ -127,6 +127,14 @@ def test_one_group(bench):
     assert (hits(trace), causes(trace)) == ([0, 496, 496, 496, 368, 368], {})
 
 
+def test_an_embedding_server_with_little_room(bench_of):
+    bench = bench_of(SEEN_ON).start(256, "/v1/embeddings", groups=[FULL])
+    assert [(probe.tokens, probe.hit) for probe in bench.trace().probes[1:3]] == [
+        (244, 240),
+        (252, 240),
+    ]
+
+
 def test_blocks_of_thousands_of_tokens(bench):
     bench.start(groups=[("full", 4480, None), ("full", 2240, None)], retention=None)
     assert hits(bench.trace())[:3] == [0, 17920, 17920]
