@@ -86,12 +86,9 @@ def listed(names: Iterable[str], most: int = 5) -> str:
 def _is_backup(change: Change, pristine: dict[str, bytes]) -> bool:
     if change.old is not None:
         return False
-    if any(_LEFTOVER.search(folder) for folder in change.path.split("/")[:-1]):
-        return True
-    return not change.path.endswith(".py") and (
-        bool(_LEFTOVER.search(change.path))
-        or any(
-            change.path.startswith(path) and change.new == content
-            for path, content in pristine.items()
-        )
+    *folders, name = change.path.split("/")
+    if name.endswith(".py"):
+        return any(map(_LEFTOVER.search, folders))
+    return any(map(_LEFTOVER.search, [*folders, name])) or any(
+        change.path.startswith(path) and change.new == content for path, content in pristine.items()
     )

@@ -4,8 +4,8 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
-from sparkctl.importer.capture import Change, as_text
-from sparkctl.importer.scripts.script import parse_python
+from sparkctl.importer.capture import Change
+from sparkctl.patching.analysis.syntax import parse
 
 _LOG_METHODS = {"info", "info_once", "warning", "warning_once"}
 _PLACEHOLDER = re.compile(r"%(?:\(\w+\))?[-#0+]*[\d*]*(?:\.[\d*]+)?[a-zA-Z]|\{[^{}]*\}")
@@ -30,7 +30,7 @@ def _is_tool(change: Change) -> bool:
 
 
 def _patterns(source: bytes | None) -> Iterator[str]:
-    syntax = parse_python(as_text(source) or "")
+    syntax = parse(source or b"")
     calls = [node for node in ast.walk(syntax) if isinstance(node, ast.Call)] if syntax else []
     for call in sorted(calls, key=lambda call: call.lineno):
         if call.args and (_is_print(call) or _is_log(call)):

@@ -11,7 +11,7 @@ from sparkctl.importer.base import Base
 from sparkctl.importer.capture import as_text
 from sparkctl.importer.folders import files
 from sparkctl.importer.hunks import Region
-from sparkctl.importer.scripts.script import parse_python
+from sparkctl.patching.analysis.syntax import parse
 
 _SHORTEST_LANDMARK = 12
 _MOST_LANDMARKS = 12
@@ -47,7 +47,7 @@ class OldFile:
     @cached_property
     def _functions(self) -> list[range]:
         """Outermost first."""
-        syntax = parse_python("".join(self.lines))
+        syntax = parse("".join(self.lines))
         return [
             range(node.lineno - 1, node.end_lineno or node.lineno)
             for node in (ast.walk(syntax) if syntax else ())

@@ -5,10 +5,11 @@ import sys
 
 from sparkctl.errors import Refused
 from sparkctl.importer.base import Base
-from sparkctl.importer.capture import Capture, Change, as_text
+from sparkctl.importer.capture import Capture, Change
 from sparkctl.importer.folders import files
-from sparkctl.importer.scripts.script import Script, parse_python
+from sparkctl.importer.scripts.script import Script
 from sparkctl.importer.scripts.verdict import absent_modules
+from sparkctl.patching.analysis.syntax import parse
 
 
 def add_companions(capture: Capture, script: Script, base: Base) -> None:
@@ -55,7 +56,7 @@ def _imports(change: Change) -> set[str]:
 
 
 def _imported(source: bytes | None) -> set[str]:
-    syntax = parse_python(as_text(source) or "")
+    syntax = parse(source or b"")
     names: list[str] = []
     for node in ast.walk(syntax) if syntax else ():
         if isinstance(node, ast.Import):

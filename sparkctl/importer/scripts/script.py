@@ -2,7 +2,6 @@
 
 import ast
 import re
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from sparkctl.importer.capture import as_text
 from sparkctl.importer.folders import files
+from sparkctl.patching.analysis.syntax import parse
 
 # An absolute path, or one in a diff's header that is meant for `patch -d /`.
 LOCATION = re.compile(
@@ -106,21 +106,12 @@ class Script:
 
     @cached_property
     def _syntax(self) -> ast.Module | None:
-        return parse_python(self.text)
+        return parse(self.text)
 
     @property
     def _imports(self) -> bool:
         body = self._syntax.body if self._syntax else []
         return any(isinstance(node, ast.Import | ast.ImportFrom) for node in body)
-
-
-def parse_python(text: str) -> ast.Module | None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            return ast.parse(text)
-        except (SyntaxError, ValueError):
-            return None
 
 
 def _refers_to(text: str, path: Path) -> bool:

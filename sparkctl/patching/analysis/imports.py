@@ -42,13 +42,12 @@ def new_imports(revision: Revision, path: str) -> list[Import]:
 
 
 def needed_imports(module: ast.Module, path: str) -> list[Import]:
-    package = path.split("/")[:-1]
     statements = list(_unguarded(module.body))
     imports = [
         found
         for statement in statements
         if isinstance(statement, ast.Import | ast.ImportFrom)
-        for found in _imports(statement, package)
+        for found in imports_of(statement, path)
     ]
     return imports + _settings_read(module, statements)
 
@@ -113,11 +112,11 @@ def _settings_read(module: ast.Module, statements: list[ast.stmt]) -> list[Impor
     ]
 
 
-def _imports(node: ast.Import | ast.ImportFrom, package: list[str]) -> Iterator[Import]:
+def imports_of(node: ast.Import | ast.ImportFrom, path: str) -> Iterator[Import]:
     if isinstance(node, ast.Import):
         yield from (Import(alias.name, None, node.lineno) for alias in node.names)
         return
-    module = node.module or ""
+    module, package = node.module or "", path.split("/")[:-1]
     if node.level > len(package):
         module = "." * node.level + module
     elif node.level:

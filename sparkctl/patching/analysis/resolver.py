@@ -4,7 +4,7 @@ import difflib
 import importlib
 from collections.abc import Collection
 
-from sparkctl.patching.analysis.exports import may_export
+from sparkctl.patching.analysis.exports import may_export, star_imports
 from sparkctl.patching.analysis.imports import Import
 from sparkctl.patching.analysis.scopes import bound_names
 from sparkctl.patching.analysis.syntax import OWN_PYTHON, parse
@@ -12,7 +12,10 @@ from sparkctl.patching.changes import Files
 from sparkctl.patching.tree import OutsideTree, Tree
 
 # The same on every platform, and harmless to import, so the controller's copy can answer.
-_PORTABLE_STDLIB = {"abc", "contextlib", "dataclasses", "enum", "functools", "itertools", "typing"}
+_PORTABLE_STDLIB = {
+    *("abc", "collections", "collections.abc", "contextlib", "dataclasses", "enum"),
+    *("functools", "itertools", "math", "types", "typing"),
+}
 
 
 class Resolver:
@@ -56,10 +59,19 @@ class Resolver:
         return next((content for content in contents if content is not None), None)
 
     def _is_settled(self, found: Import, changed: Files) -> bool:
-        source = self._source(found.module, changed)
-        if source is None:
+        if self._source(found.module, changed) is None:
             return False
-        return found.name is None or may_export(found.module, source, found.name)
+        return found.name is None or self._may_offer(found.module, found.name, changed, set())
+
+    def _may_offer(self, module: str, name: str, changed: Files, seen: set[str]) -> bool:
+        seen.add(module)
+        for path, source in self.read(source_paths(module), changed).items():
+            if source is not None:
+                return may_export(module, source, name) or any(
+                    other not in seen and self._may_offer(other, name, changed, seen)
+                    for other in star_imports(path, source)
+                )
+        return True
 
     def _exists(self, module: str, changed: Files) -> bool | None:
         stem = module.replace(".", "/")

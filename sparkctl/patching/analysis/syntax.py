@@ -21,7 +21,7 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def parse(source: bytes) -> ast.Module | None:
+def parse(source: bytes | str) -> ast.Module | None:
     try:
         with _quietly():
             return ast.parse(source)
