@@ -12,8 +12,11 @@ A survivor is a token that reaches the floor. Mass is probability that is not ye
 A token's key orders it as a stable ascending sort would: by value, then by id. NaN counts as -inf.
 """
 
-import triton
-import triton.language as tl
+try:
+    import triton
+    import triton.language as tl
+except ImportError as error:  # A CPU host has none, and never loads this module.
+    raise ImportError("topk-topp needs Triton to run on a GPU") from error
 
 CHUNKS = tl.constexpr(1024)
 WIDTH = tl.constexpr(8)  # One 32-byte memory sector of float32.

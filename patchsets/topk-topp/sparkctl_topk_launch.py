@@ -10,8 +10,12 @@ from typing import Any, NamedTuple
 
 import sparkctl_topk_kernels as kernels
 import torch
-import triton
-from triton.compiler import ASTSource
+
+try:
+    import triton
+    from triton.compiler import ASTSource
+except ImportError as error:  # A CPU host has none, and never loads this module.
+    raise ImportError("topk-topp needs Triton to run on a GPU") from error
 
 TYPES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
 MAX_VOCAB = 64 * kernels.STRIPE.value  # A lane has one bit of an int64 for each stripe.
