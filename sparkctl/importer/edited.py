@@ -14,7 +14,7 @@ from sparkctl.importer.repository import is_repository_only
 
 
 def compare(source: Path, base: Base) -> Capture:
-    """`source` is a site-packages folder, a checkout, one package, or only the edited files."""
+    """`source` is a site-packages folder, a checkout, a package, or only the edited files."""
     prefix = _package_prefix(source, base)
     found = {prefix + name: source / name for name in files(source)}
     installed = _installed(source.parent if prefix else source)
@@ -36,7 +36,7 @@ def compare(source: Path, base: Base) -> Capture:
             continue
         if (base.folder / top).exists():
             edits = _edits({path: found[path] for path in paths}, base, capture)
-            changes += edits + _deletions(top, paths, len(edits), base, capture)
+            changes += edits + _deletions(prefix or f"{top}/", paths, len(edits), base, capture)
         elif is_checkout or top in owned or is_repository_only(paths[0]):
             foreign.append(top)
         else:
@@ -52,7 +52,30 @@ def _package_prefix(source: Path, base: Base) -> str:
         return ""
     if (base.folder / source.name).is_dir():
         return f"{source.name}/"
-    return "vllm/" if (source / "__init__.py").is_file() else ""
+    return _place_in_vllm(source, base) if (source / "__init__.py").is_file() else ""
+
+
+def _place_in_vllm(package: Path, base: Base) -> str:
+    """A copy of vllm/, or of a folder in it, belongs where most of its files are."""
+    if not (base.folder / "vllm").is_dir():
+        return ""
+    installed, names = {f"vllm/{name}" for name in files(base.folder / "vllm")}, files(package)
+    folders = {path.rpartition("/")[0] for path in installed}
+    scores = {
+        folder: (
+            sum(f"{folder}/{name}" in installed for name in names),
+            folder.endswith(f"/{package.name}"),
+        )
+        for folder in folders
+    }
+    highest = max(scores.values(), default=None)
+    best = [folder for folder in folders if scores[folder] == highest]
+    if len(best) != 1:
+        raise BadInput(
+            f"{package} could be a copy of any of {listed(best)}",
+            "Put it under its full path, as in edited/vllm/v1, and import `edited`.",
+        )
+    return f"{best[0]}/"
 
 
 def _installed(folder: Path) -> list[metadata.Distribution]:
@@ -93,15 +116,15 @@ def _edits(found: dict[str, Path], base: Base, capture: Capture) -> list[Change]
 
 
 def _deletions(
-    top: str, present: Sequence[str], edited: int, base: Base, capture: Capture
+    folder: str, present: Sequence[str], edited: int, base: Base, capture: Capture
 ) -> list[Change]:
     """A missing file was deleted only if the folder is a whole copy, and not just the edits."""
-    if not (base.folder / top).is_dir():
+    if not (base.folder / folder).is_dir():
         return []
-    stock = {f"{top}/{name}" for name in files(base.folder / top) if name.endswith(".py")}
-    missing = sorted(stock - {*present, f"{top}/_version.py"})
+    stock = {folder + name for name in files(base.folder / folder) if name.endswith(".py")}
+    missing = sorted(stock - {*present, f"{folder}_version.py"})
     if missing and (edited == len(present) or 2 * len(missing) > len(stock)):
-        capture.notes.append(f"only part of {top}/ is there, so no file counts as deleted")
+        capture.notes.append(f"only part of {folder} is there, so no file counts as deleted")
         return []
     return [
         Change(path, old, None) for path, old in base.tree.read(missing).items() if old is not None

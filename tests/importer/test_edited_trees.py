@@ -48,3 +48,15 @@ def test_an_unchanged_copy_is_refused(bench):
 
 def test_an_unrelated_folder_is_bad_input(bench):
     assert "has no run.sh" in bench.refused(write_tree(bench.sources, {"a.txt": ""}), code=2)
+
+
+@pytest.mark.parametrize("name", ["v1", "mine"])
+def test_a_folder_within_vllm_is_not_taken_for_vllm_itself(bench, name):
+    copy = shutil.copytree(bench.root / "vllm/v1", bench.sources / name)
+    (copy / "cache.py").write_bytes(BIGGER_BLOCK[CACHE])
+    assert bench.imported(copy) == BIGGER_BLOCK
+
+
+def test_a_package_that_could_be_several_is_not_guessed(bench):
+    copy = write_tree(bench.sources / "mine", {"__init__.py": "A = 1\n"})
+    assert "any of vllm, vllm/v1" in bench.refused(copy, code=2)

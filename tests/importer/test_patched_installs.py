@@ -45,3 +45,14 @@ def test_a_host(lab):
     exported = lab.run("patchset", "export", "--hosts", box.name, "--format", "diff").stdout
     assert box.state()["history"][-1]["change"]["release"]["id"] in exported
     assert box.tree() == served
+
+
+@pytest.mark.slow
+def test_a_host_is_searched_for_what_imports_a_removed_name(lab):
+    box = lab.add()
+    write_tree(box.site, {"vllm/old.py": "A = 1\n", "vllm/user.py": "from .old import A\n"})
+    write_tree(
+        lab.project, {"fix.diff": "--- vllm/old.py\n+++ vllm/old.py\n@@ -1 +1 @@\n-A = 1\n+B = 1\n"}
+    )
+    said = lab.run("patchset", "import", "fix.diff", "--name", "fix", "--hosts", box.name, expect=1)
+    assert "vllm/user.py:1: this install's vllm.old has no name 'A'" in said.stderr
