@@ -114,6 +114,8 @@ def test_the_committed_release_outlasts_a_power_cut(host, rebooted):
         host.sparkctl("verify", expect=1)
         host.sparkctl("rollout")
     assert host.marks() == {"alpha"}
+    if not host.gate_ends_the_change:
+        host.sparkctl("rollout")
 
 
 def test_verify_passes_and_restarts_nothing(patched):
