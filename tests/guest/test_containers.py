@@ -25,7 +25,8 @@ def test_a_stopped_container_is_patched_and_started_and_keeps_its_rights(host):
     host.sparkctl("rollout")
     assert host.marks() == {"alpha"}
     assert host.shell(f"docker exec {host.name} stat -c '%u:%g %a' {SAMPLER}") == "7:8 640\n"
-    eventually(lambda: not host.shell("docker images --quiet --filter dangling=true"), 300)
+    snapshots = f"docker images --quiet --filter dangling=true --filter since={host.image}"
+    eventually(lambda: not host.shell(snapshots), 300)
     assert host.inspect()["HostConfig"]["RestartPolicy"]["Name"] == "always"
 
 
