@@ -4,7 +4,7 @@ import itertools
 import shutil
 from contextlib import ExitStack
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
@@ -110,6 +110,7 @@ def test_any_history_keeps_the_promise(make_rig):
         derandomize=True,
         deadline=None,
         database=None,
+        phases=[Phase.generate],  # shrinking takes minutes
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(lambda: History(make_rig), settings=quick)

@@ -35,10 +35,10 @@ class DirectorySite(Site):
         return str(self.root)
 
     def ask(self, request: Mapping[str, Any]) -> Any:
-        # These two only read files, which saves starting an interpreter.
+        # These only read files, which saves starting an interpreter.
         if request["op"] == "install":
             return parse_answer(json.dumps(inspector.answer({**request, **self.located})))
-        if request["op"] == "recorded":
+        if request["op"] in ("recorded", "search"):
             return parse_answer(json.dumps(inspector.answer({**request, "root": str(self.root)})))
         return self._run_inspector(request)
 
