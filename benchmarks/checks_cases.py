@@ -70,7 +70,7 @@ HARMFUL = (
     ),
     Case(
         "unchained-hash",
-        before(HASH_BLOCK, KV_UTILS, "parent_block_hash = NONE_HASH"),
+        before(HASH_BLOCK, KV_UTILS, "parent_block_hash = None"),
         "prefix_cache",
     ),
     Case(
