@@ -25,7 +25,13 @@ INSTALL = {
             from vllm.config import Config
 
         LIMIT = 1
+        SEED: int
+        NEVER_SET: int
         # TOP
+
+        def set_seed():
+            global SEED
+            SEED = 1
 
         def untouched():
             import long_gone
@@ -59,6 +65,7 @@ FAULTS = {
     "print(layer_buckets)": "undefined name 'layer_buckets'",
     "print(f'{layer_buckets}')": "undefined name 'layer_buckets'",
     "print(never_defined)": "undefined name 'never_defined'",
+    "print(NEVER_SET)": "undefined name 'NEVER_SET'",
     "print(Config())": "undefined name 'Config'",
     "import os": "undefined name 'os': the function makes it a local",
     "import absent": "no module absent",
@@ -85,6 +92,7 @@ FAULTS = {
 HARMLESS = [
     "print(size, LIMIT, os.sep, __file__, [n for n in range(size)])",
     "unused = 1",
+    "print(SEED)",
     "x: Config = 1",
     "x = '\\d' is 1",
     "import json, os.path as p, torch, linked, vllm._C, vllm.namespace.inner",
@@ -132,7 +140,7 @@ def test_no_false_alarm(tree, code):
 
 def test_a_fault_is_quoted_with_its_place(tree):
     assert compose([in_body("print(buckets)")], tree).outcomes[0].detail == (
-        f"fix: {TARGET}:19: undefined name 'buckets'\n       19 |     print(buckets)"
+        f"fix: {TARGET}:19: undefined name 'buckets'\n       25 |     print(buckets)"
     )
 
 

@@ -110,6 +110,9 @@ class _AsRun(ast.NodeTransformer):
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         if self._lazy_annotations or self._in_function:
             node.annotation = ast.copy_location(ast.Constant(None), node)
+        if node.value is None and not self._in_function:
+            # It binds nothing, and would hide from pyflakes that a function sets the global.
+            return ast.copy_location(ast.Expr(self.visit(node.annotation)), node)
         return self.generic_visit(node)
 
     def visit_FunctionDef(self, node: Function) -> ast.AST:
