@@ -140,7 +140,7 @@ def test_no_false_alarm(tree, code):
 
 def test_a_fault_is_quoted_with_its_place(tree):
     assert compose([in_body("print(buckets)")], tree).outcomes[0].detail == (
-        f"fix: {TARGET}:19: undefined name 'buckets'\n       25 |     print(buckets)"
+        f"fix: {TARGET}:25: undefined name 'buckets'\n       25 |     print(buckets)"
     )
 
 
