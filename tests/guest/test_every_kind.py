@@ -64,8 +64,8 @@ def found(request, guest, deploy, tmp_path_factory):
 
 
 def _kinds_that_use(request):
-    items = (item for item in request.session.items if request.fixturename in item.fixturenames)
-    return [item.callspec.params["host"] for item in items]
+    ours = (item for item in request.session.items if item.module is request.module)
+    return [it.callspec.params["host"] for it in ours if request.fixturename in it.fixturenames]
 
 
 def _patch(host):

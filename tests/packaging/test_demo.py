@@ -30,8 +30,6 @@ def demo(vllm_python, scratch):
         text=True,
         env={**os.environ, "TMPDIR": str(scratch)},
         start_new_session=True,
-        # A shell that ran pytest in the background would have left Ctrl-C ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     with process:
         yield process
