@@ -48,6 +48,7 @@ def test_a_host_whose_controller_is_killed_restores_itself(lab, box):
 
 @pytest.mark.parametrize("delay", [0.05, 0.4])
 def test_a_controller_is_killed_at_any_moment(lab, box, delay):
+    slow_start(lab, box, 1)  # so that the rollout outlasts the delay
     assert disturb_a_rollout(lab, box, real.killing, delay) == -signal.SIGKILL
 
 
