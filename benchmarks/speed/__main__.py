@@ -31,7 +31,7 @@ TOOLS: dict[str, Callable[[Bench], list[str]]] = {
     "Ansible": partial(tools.ansible, mitogen=False),
 }
 TRIES = 3
-ONCE_IS_ENOUGH_SECONDS = 30
+ONCE_IS_ENOUGH_SECONDS = 8
 
 
 @dataclass(frozen=True)
