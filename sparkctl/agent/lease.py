@@ -6,18 +6,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from . import wire
 from .errors import Busy, Superseded
+from .services.procfs import boot_id
 from .store import locked
-
-
-@cache
-def boot_id() -> str:
-    path = Path("/proc/sys/kernel/random/boot_id")
-    return path.read_text().strip() if path.exists() else ""
 
 
 def uptime() -> float:

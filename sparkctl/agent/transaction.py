@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 from . import caches, durable
 from .errors import AgentError, Superseded
-from .lease import boot_id
 from .messages import Move
 from .services.base import Service
+from .services.procfs import boot_id
 from .sites.base import Site, Swap
 from .state import Change, Pending, Record, State
 from .store import Phase, Store

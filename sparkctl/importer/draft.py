@@ -7,12 +7,12 @@ from pathlib import Path
 
 import yaml
 
+from sparkctl.agent.hashing import digest
 from sparkctl.errors import Refused
 from sparkctl.importer.base import Base
 from sparkctl.importer.capture import Change, as_text, listed
 from sparkctl.importer.hunks import minimal_diff
 from sparkctl.patching import Composition, PatchSet, compose
-from sparkctl.patching.changes import sha256
 from sparkctl.patching.fields import check_site_path
 
 
@@ -48,7 +48,7 @@ def draft(changes: Sequence[Change], diff_name: str, files_folder: str) -> Draft
             contents[source] = change.new
         is_added = change.old is None
         files[change.path] = (
-            source if is_added else {"source": source, "base": sha256(change.old or b"")}
+            source if is_added else {"source": source, "base": digest(change.old or b"")}
         )
     entries: dict[str, object] = {}
     if diffs:

@@ -6,13 +6,13 @@ import re
 import shlex
 from pathlib import Path
 
+from sparkctl.agent.hashing import digest_or_none
 from sparkctl.agent.modfolder import Options, write_mod_folder
 from sparkctl.errors import BadInput, Refused
 from sparkctl.importer.capture import listed
 from sparkctl.importer.diffs.reading import EXPORT_MARK
 from sparkctl.importer.folders import replacing
 from sparkctl.patching import Composition, unified_diff
-from sparkctl.patching.changes import sha256
 
 _IN_IMAGE = "/opt/sparkctl-mod"
 _COPY = re.compile(
@@ -23,8 +23,7 @@ _COPY = re.compile(
 def write_mod(release: Composition, folder: Path, python: str) -> None:
     """Replaces an earlier export, and no other folder."""
     files = {
-        path: (None if old is None else sha256(old), release.files[path])
-        for path, old in release.pristine.items()
+        path: (digest_or_none(old), release.files[path]) for path, old in release.pristine.items()
     }
     try:
         if folder.exists() and any(folder.iterdir()) and not _is_export(folder):

@@ -1,18 +1,14 @@
 """The steps that edits, diffs and files all come down to, over files held in memory."""
 
-import hashlib
 from dataclasses import dataclass
 
+from sparkctl.agent.hashing import digest
 from sparkctl.patching.diff_reader import BadDiff, FileDiff, parse_diff
 from sparkctl.patching.fields import check_site_path
 from sparkctl.patching.model import Variant
 
 Files = dict[str, bytes | None]
 """Contents by path. None stands for no file."""
-
-
-def sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -84,7 +80,7 @@ class WholeFile:
         current = files[self.path]
         if current is None:
             return not self.base
-        return current == self.content or sha256(current) in self.base
+        return current == self.content or digest(current) in self.base
 
     def apply(self, files: Files) -> None:
         files[self.path] = self.content
@@ -145,7 +141,7 @@ def diff_changes(file: FileDiff) -> list[Change]:
     if not old:
         return [WholeFile("diff", new, b"".join(hunk.new for hunk in file.hunks))]
     if not new:
-        return [WholeFile("diff", old, None, (sha256(b"".join(hunk.old for hunk in file.hunks)),))]
+        return [WholeFile("diff", old, None, (digest(b"".join(hunk.old for hunk in file.hunks)),))]
     hunks: list[Change] = [
         Substitution(f"hunk {number}", new, hunk.old, hunk.new, whole_lines=True)
         for number, hunk in enumerate(file.hunks, 1)

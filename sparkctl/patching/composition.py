@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 
+from sparkctl.agent.hashing import digest
 from sparkctl.patching import environment
 from sparkctl.patching.analysis.review import Analyst
-from sparkctl.patching.changes import Files, sha256
+from sparkctl.patching.changes import Files
 from sparkctl.patching.model import PatchSet
 from sparkctl.patching.stack import Outcome, Stack, paths_needed
 from sparkctl.patching.tree import Tree
@@ -109,10 +110,10 @@ def _differing(target: Files, pristine: Files) -> Files:
 def _release_id(files: Files) -> str:
     """The env module names the release's own cache folder, so that name is left out of the hash."""
     hashes = {
-        path: None if content is None else sha256(environment.without_release(path, content))
+        path: None if content is None else digest(environment.without_release(path, content))
         for path, content in files.items()
     }
-    return sha256(json.dumps(hashes).encode())[:12] if files else STOCK
+    return digest(json.dumps(hashes).encode())[:12] if files else STOCK
 
 
 def _off_record(tree: Tree, pristine: Files) -> tuple[str, ...]:
@@ -120,5 +121,5 @@ def _off_record(tree: Tree, pristine: Files) -> tuple[str, ...]:
     return tuple(
         path
         for path, content in sorted(pristine.items())
-        if recorded.get(path) and (content is None or sha256(content) != recorded[path])
+        if recorded.get(path) and (content is None or digest(content) != recorded[path])
     )

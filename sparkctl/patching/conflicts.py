@@ -3,7 +3,8 @@
 import difflib
 from collections import Counter, defaultdict
 
-from sparkctl.patching.changes import Files, Rename, Substitution, WholeFile, sha256
+from sparkctl.agent.hashing import digest
+from sparkctl.patching.changes import Files, Rename, Substitution, WholeFile
 from sparkctl.patching.fitting import Misfit
 
 _LEAST_LIKENESS = 0.5
@@ -58,12 +59,12 @@ def _whole_file(change: WholeFile, current: bytes | None) -> str:
         return (
             "it is not the file that this patch set was made for\n"
             f"  expected sha256 {expected}\n"
-            f"  found    sha256 {sha256(current)}"
+            f"  found    sha256 {digest(current)}"
         )
     return (
         "the file exists already, with other contents\n"
         "  to replace it, name its hash under `files`: "
-        f"{{source: FILE, base: {sha256(current)}}}"
+        f"{{source: FILE, base: {digest(current)}}}"
     )
 
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 import yaml
 
+from sparkctl.agent.hashing import digest
 from sparkctl.patching import DirectoryTree, compose, load_patchset
-from sparkctl.patching.changes import sha256
 from tests.importer.bench import CACHE, SAMPLER, STOCK, difference, read_tree, write_tree
 
 ENV = {"BLOCK_SIZE": "it's $large"}
@@ -16,7 +16,7 @@ MINE = {
     "files": {
         "tools/kernel.py": "kernel.py",
         "vllm/new/__init__.py": "empty",
-        SAMPLER: {"source": None, "base": sha256(STOCK[SAMPLER].encode())},
+        SAMPLER: {"source": None, "base": digest(STOCK[SAMPLER].encode())},
     },
 }
 

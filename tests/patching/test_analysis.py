@@ -6,9 +6,9 @@ from textwrap import dedent
 
 import pytest
 
+from sparkctl.agent.hashing import digest
 from sparkctl.patching import DirectoryTree, compose
 from sparkctl.patching.analysis.syntax import OWN_PYTHON
-from sparkctl.patching.changes import sha256
 from tests.patching.builders import MemoryTree, edit, patchset, states, write_tree
 
 TARGET = "vllm/core/target.py"
@@ -186,7 +186,7 @@ def test_the_fault_is_laid_on_the_patch_set_that_brought_it(tree):
 def test_a_patch_set_that_takes_away_what_another_imports_is_named(tree):
     sibling = "vllm/core/sibling.py"
     renames = patchset(edit("cdiv", "ceil_div", sibling), name="taker")
-    deletes = patchset(files={sibling: (None, sha256(INSTALL[sibling].encode()))}, name="taker")
+    deletes = patchset(files={sibling: (None, digest(INSTALL[sibling].encode()))}, name="taker")
     for taker in (renames, deletes):
         release = compose([taker, in_body("from .sibling import cdiv")], tree)
         assert "that module is changed by taker" in release.outcomes[1].detail
@@ -195,7 +195,7 @@ def test_a_patch_set_that_takes_away_what_another_imports_is_named(tree):
 LIBRARY = "vllm/core/maths.py"
 MATHS = "def cdiv(a, b): ...\n"
 RENAMES = edit("def cdiv", "def ceil_div", LIBRARY)
-DELETES = {LIBRARY: (None, sha256(MATHS.encode()))}
+DELETES = {LIBRARY: (None, digest(MATHS.encode()))}
 
 
 def with_user(root, source):

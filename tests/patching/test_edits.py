@@ -2,8 +2,8 @@
 
 import pytest
 
+from sparkctl.agent.hashing import digest
 from sparkctl.patching import STOCK, PatchSet, compose
-from sparkctl.patching.changes import sha256
 from tests.patching.builders import MemoryTree, composed, edit, patchset, states, variant
 
 APPLYING = {
@@ -78,7 +78,7 @@ def test_a_skipped_optional_edit_is_reported():
     )
 
 
-OLD = sha256(b"old")
+OLD = digest(b"old")
 BINARY = bytes(range(256))
 
 
@@ -107,7 +107,7 @@ def test_an_old_copy_is_not_laid_over_a_rebuilt_file():
     release = composed({"k.bin": "rebuilt"}, patchset(files={"k.bin": ("new", OLD)}))
     assert (states(release), release.files) == (["conflict"], {})
     assert OLD in release.outcomes[0].detail
-    assert sha256(b"rebuilt") in release.outcomes[0].detail
+    assert digest(b"rebuilt") in release.outcomes[0].detail
 
 
 def test_edits_without_their_added_file_are_not_taken_for_upstream():

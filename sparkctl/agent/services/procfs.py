@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 
@@ -99,8 +100,10 @@ def with_descendants(roots: Iterable[Process], among: Iterable[Process]) -> set[
         family |= children
 
 
+@cache
 def boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    path = Path("/proc/sys/kernel/random/boot_id")
+    return path.read_text().strip() if path.exists() else ""
 
 
 def user_name(uid: int) -> str:
