@@ -13,7 +13,7 @@ from ..messages import CommandResult, ServiceStatus
 from ..settings import CommandSettings, Setup
 from . import log_sources, logs, memory, procfs
 from .base import Service
-from .command_status import Observer, holders
+from .command_status import Observer
 from .launch import Launch
 from .logfile import LogFile, Mark
 from .occupants import Occupants
@@ -129,7 +129,7 @@ class CommandService(Service):
         return not self._port.listeners() or bool(start and self._port.is_held_by(start.members()))
 
     def _server_processes(self) -> set[Process]:
-        parents = [process for socket in self._port.listeners() for process in holders(socket)]
+        parents = [process for socket in self._port.listeners() for process in socket.holders()]
         return procfs.with_descendants(parents, procfs.processes()) if parents else set()
 
     def _stop_container(self) -> None:

@@ -139,9 +139,5 @@ def _may_load_elsewhere(start: Start) -> bool:
     return any(each.pid != os.getpid() and _may_be_server(each) for each in later)
 
 
-def holders(socket: Listener) -> list[procfs.Process]:
-    return [each for each in procfs.processes() if socket.file in (each.open_files() or ())]
-
-
 def _held_since(socket: Listener) -> float | None:
-    return min((process.started_at() for process in holders(socket)), default=None)
+    return min((process.started_at() for process in socket.holders()), default=None)

@@ -10,12 +10,14 @@ from ..errors import AgentError
 from ..settings import Setup
 from . import procfs
 from .procfs import Process
+from .stopping import wait_until
 
 _LISTEN = "0A"
 _NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP = 4, 20, 0x301
 _HEADER = struct.Struct("=IHH8x")
 _SOCKET = struct.Struct("=4xH2x16s40xII")
 _ANY_ADDRESS = ("0.0.0.0", "::")
+_EXIT_PATIENCE = 30
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Listener:
     def file(self) -> str:
         """Its name among a process's open files."""
         return f"socket:[{self.inode}]"
+
+    def holders(self) -> list[Process]:
+        """Those that we may look into."""
+        return [each for each in procfs.processes() if self.file in (each.open_files() or ())]
 
 
 class Port:
@@ -50,10 +56,14 @@ class Port:
     def foreign(self, members: Callable[[], Collection[Process]] = tuple) -> str | None:
         """Describe a holder that is not among the service's own processes."""
         for listener in self.listeners():
-            ours = any(_holds(process, listener) for process in members())
+            if any(_holds(process, listener) for process in members()):
+                continue
+            holder = next(iter(listener.holders()), None)
+            if holder is None:
+                _await_exits(listener.uid)
             # A server that closed its socket while we looked is no stranger.
-            if not ours and listener in self.listeners():
-                return _describe(listener)
+            if listener in self.listeners():
+                return _describe(listener, holder)
         return None
 
     def require_free(self) -> None:
@@ -127,10 +137,15 @@ def _holds(process: Process, listener: Listener) -> bool:
     return process.uid() == listener.uid if files is None else listener.file in files
 
 
-def _describe(listener: Listener) -> str:
+def _await_exits(uid: int) -> None:
+    """A dying process keeps its socket for a while, and can't be seen to hold it."""
+    dying = [each for each in procfs.processes() if each.exiting and each.uid() == uid]
+    wait_until(lambda: not any(each.is_alive() for each in dying), _EXIT_PATIENCE)
+
+
+def _describe(listener: Listener, holder: Process | None) -> str:
     """By name and never by command line, which may hold a key."""
     user = procfs.user_name(listener.uid)
-    for process in procfs.processes():
-        if listener.file in (process.open_files() or ()):
-            return f"{process.name} (pid {process.pid}, user {user})"
-    return f"a process of user {user}"
+    return (
+        f"{holder.name} (pid {holder.pid}, user {user})" if holder else f"a process of user {user}"
+    )

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+_PF_EXITING = 0x4
+
 
 @dataclass(frozen=True)
 class Process:
@@ -18,6 +20,8 @@ class Process:
     name: str = field(default="", compare=False)
     parent: int = field(default=0, compare=False)
     session: int = field(default=0, compare=False)
+    exiting: bool = field(default=False, compare=False)
+    """Its files can no longer be listed, though it may have them open for seconds yet."""
 
     def is_alive(self) -> bool:
         return find(self.pid) == self
@@ -82,7 +86,8 @@ def find(pid: int) -> Process | None:
     if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
         return None
     name = head.partition(b"(")[2].decode(errors="replace")
-    return Process(pid, int(fields[19]), name, parent=int(fields[1]), session=int(fields[3]))
+    parent, session, flags = int(fields[1]), int(fields[3]), int(fields[6])
+    return Process(pid, int(fields[19]), name, parent, session, bool(flags & _PF_EXITING))
 
 
 def processes() -> list[Process]:
