@@ -11,6 +11,10 @@ Files = dict[str, bytes | None]
 """Contents by path. None stands for no file."""
 
 
+def differing(files: Files, pristine: Files) -> Files:
+    return {path: files[path] for path in sorted(files) if files[path] != pristine[path]}
+
+
 @dataclass(frozen=True)
 class Substitution:
     """An edit, or a hunk of a diff."""

@@ -1,17 +1,18 @@
 """A release as a pure function of pristine bytes."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from sparkctl.agent.hashing import digest
 from sparkctl.patching import environment
 from sparkctl.patching.analysis.review import Analyst
-from sparkctl.patching.changes import Files
+from sparkctl.patching.changes import Files, differing
 from sparkctl.patching.model import PatchSet
 from sparkctl.patching.stack import Outcome, Stack, paths_needed
-from sparkctl.patching.tree import Tree
+from sparkctl.patching.tree import Tree, UnusablePath
 
 STOCK = "stock"
 
@@ -43,18 +44,25 @@ def compose(
     """Resolve patch sets and `env` against one install. A conflict is an outcome, not an error."""
     own_cache = bool(env) if own_compile_cache is None else own_compile_cache
     needs_env_module = bool(env) or own_cache
-    paths = set(environment.PATHS if needs_env_module else ()).union(
-        *(paths_needed(each) for each in patchsets if each.is_meant_for(tree.vllm_version))
+    needs = [paths_needed(p) if p.is_meant_for(tree.vllm_version) else set() for p in patchsets]
+    pristine, unusable = _read(
+        tree, set(environment.PATHS if needs_env_module else ()).union(*needs)
     )
-    pristine = dict(tree.read(sorted(paths))) if paths else {}
-    stack, outcomes = _settle(patchsets, tree, pristine)
+    left_out = {
+        position: outcome
+        for position, (patchset, paths) in enumerate(zip(patchsets, needs, strict=True))
+        if (outcome := _ruled_out(patchset, tree, _first_cause(paths, unusable)))
+    }
+    stack, outcomes = _settle(patchsets, tree, pristine, left_out)
     target = dict(stack.files)
     if needs_env_module:
         try:
+            if cause := _first_cause(environment.PATHS, unusable):
+                raise environment.Undeliverable(cause)
             _deliver_env(target, pristine, env, own_cache)
         except environment.Undeliverable as error:
             outcomes.append(Outcome("env", "", "conflict", f"env: {error}"))
-    files = _differing(target, pristine)
+    files = differing(target, pristine)
     return Composition(
         outcomes=tuple(outcomes),
         files=files,
@@ -64,16 +72,37 @@ def compose(
     )
 
 
+def _read(tree: Tree, paths: Collection[str]) -> tuple[Files, dict[str, str]]:
+    """The pristine files, and the cause for each path that the install can't give."""
+    with suppress(UnusablePath):
+        return dict(tree.read(sorted(paths))) if paths else {}, {}
+    pristine: Files = {}
+    unusable = {}
+    for path in sorted(paths):
+        try:
+            pristine.update(tree.read([path]))
+        except UnusablePath as error:
+            unusable[path] = error.message
+    return pristine, unusable
+
+
+def _first_cause(paths: Collection[str], unusable: Mapping[str, str]) -> str | None:
+    return next((cause for path, cause in unusable.items() if path in paths), None)
+
+
+def _ruled_out(patchset: PatchSet, tree: Tree, bad_path: str | None) -> Outcome | None:
+    name, version = patchset.name, patchset.version
+    if not patchset.is_meant_for(tree.vllm_version):
+        detail = f"requires vLLM {patchset.requires}, and this is {tree.vllm_version}"
+        return Outcome(name, version, "not-applicable", detail)
+    return Outcome(name, version, "conflict", f"{name}: {bad_path}") if bad_path else None
+
+
 def _settle(
-    patchsets: Sequence[PatchSet], tree: Tree, pristine: Files
+    patchsets: Sequence[PatchSet], tree: Tree, pristine: Files, left_out: dict[int, Outcome]
 ) -> tuple[Stack, list[Outcome]]:
     """Stack and analyse; then again without the faulty, whose faults can hide those of others."""
     analyst = Analyst(tree, pristine)
-    left_out = {
-        position: _not_applicable(patchset, tree)
-        for position, patchset in enumerate(patchsets)
-        if not patchset.is_meant_for(tree.vllm_version)
-    }
     while True:
         stack = Stack(pristine)
         outcomes = [
@@ -90,21 +119,12 @@ def _settle(
             return stack, outcomes
 
 
-def _not_applicable(patchset: PatchSet, tree: Tree) -> Outcome:
-    detail = f"requires vLLM {patchset.requires}, and this is {tree.vllm_version}"
-    return Outcome(patchset.name, patchset.version, "not-applicable", detail)
-
-
 def _deliver_env(target: Files, pristine: Files, env: Mapping[str, str], own_cache: bool) -> None:
     target[environment.PACKAGE] = environment.with_import(target[environment.PACKAGE])
     target[environment.MODULE] = environment.module(env, own_cache)
     if own_cache:
-        release = _release_id(_differing(target, pristine))
+        release = _release_id(differing(target, pristine))
         target[environment.MODULE] = environment.module(env, own_cache, release)
-
-
-def _differing(target: Files, pristine: Files) -> Files:
-    return {path: target[path] for path in sorted(target) if target[path] != pristine[path]}
 
 
 def _release_id(files: Files) -> str:

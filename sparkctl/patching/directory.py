@@ -12,7 +12,7 @@ from sparkctl.agent import inspector
 from sparkctl.errors import BadInput, Refused
 from sparkctl.patching import interpreters
 from sparkctl.patching.modules import ModuleFinder
-from sparkctl.patching.tree import OutsideTree
+from sparkctl.patching.tree import OutsideTree, UnusablePath
 
 _ASSIGNED_VERSION = re.compile(r"""^__version__ = (?:version = )?['"]([^'"]+)['"]""", re.MULTILINE)
 
@@ -68,13 +68,13 @@ class DirectoryTree:
                 "sparkctl changes nothing outside site-packages.",
             )
         if os.path.exists(file) and not os.path.isfile(file):
-            raise Refused(f"{self.root / path} is a folder or a device, and not a file")
+            raise UnusablePath(f"{self.root / path} is a folder or a device, and not a file")
         try:
             return file.read_bytes()
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise Refused(f"{self.root / path} can't be read: {error.strerror}") from None
+            raise UnusablePath(f"{self.root / path} can't be read: {error.strerror}") from None
 
     @cached_property
     def _vllm_metadata(self) -> Path | None:

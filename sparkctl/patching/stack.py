@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sparkctl.patching.changes import Change, Files, changes_of, paths_of
+from sparkctl.patching.changes import Change, Files, changes_of, differing, paths_of
 from sparkctl.patching.conflicts import explain
 from sparkctl.patching.fitting import Fit, Misfit, fit, is_applied
 from sparkctl.patching.model import PatchSet
@@ -68,7 +68,7 @@ class Stack:
         return "conflict", self._conflict(patchset.name, closest, variant)
 
     def changed(self) -> Files:
-        return {path: new for path, new in sorted(self.files.items()) if new != self.pristine[path]}
+        return differing(self.files, self.pristine)
 
     def _maker_of(self, changes: list[Change]) -> str:
         makers = (layer.name for layer in self.layers if is_applied(changes, layer.after))

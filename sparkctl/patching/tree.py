@@ -31,5 +31,9 @@ class Tree(Protocol):
         """The line and the message for each file that the install's Python can't compile."""
 
 
-class OutsideTree(Refused):
+class UnusablePath(Refused):
+    """A path at which this install can't have a file patched."""
+
+
+class OutsideTree(UnusablePath):
     """A path is a link, or lies under one, that leads out of site-packages."""

@@ -74,6 +74,15 @@ def test_a_conflict_is_exit_1_and_its_text_stays_text(sparkctl):
     assert r"x = [red]\x1b[2J" in sparkctl("check stale --root site", expect=1)
 
 
+@pytest.mark.parametrize("command", ["check", "apply"])
+def test_a_path_that_leaves_by_a_link_is_a_conflict(sparkctl, tmp_path, command):
+    outside = (tmp_path / "site/vllm/m.py").rename(tmp_path / "m.py")
+    (tmp_path / "site/vllm/m.py").symlink_to(outside)
+    report = sparkctl(f"{command} good --root site --json", expect=1)["patchsets"]
+    assert report["good"]["state"] == "conflict"
+    assert outside.read_text() == "x = 1\n"
+
+
 @pytest.mark.parametrize(
     ("command", "said"),
     [

@@ -7,7 +7,7 @@ import os
 import pytest
 
 from sparkctl.errors import BadInput, Refused
-from sparkctl.patching import DirectoryTree, OutsideTree, compose, find_patchset
+from sparkctl.patching import DirectoryTree, compose, find_patchset
 from tests.patching.builders import edit, patchset, states, write_tree
 
 HEAD = 'name: fix\nversion: "1.0.0"\n'
@@ -140,21 +140,32 @@ def test_a_failed_look_up_says_what_there_is(project, reference, said):
 
 
 @pytest.mark.parametrize("path", ["vllm/file", "vllm/folder/file", "vllm/folder/new", "vllm/dead"])
-def test_a_link_out_of_site_packages_is_refused(tmp_path, path):
+def test_a_link_out_of_site_packages_is_a_conflict(tmp_path, path):
     write_tree(tmp_path, {"outside/file": "a", "site/vllm/__init__.py": ""})
     for link, target in {"file": "outside/file", "folder": "outside", "dead": "absent"}.items():
         (tmp_path / "site/vllm" / link).symlink_to(tmp_path / target)
-    with pytest.raises(OutsideTree, match="through a link"):
-        compose([patchset(files={path: "b"})], DirectoryTree(tmp_path / "site"))
+    patchsets = [patchset(files={path: "b"}), patchset(files={"vllm/new": "b"}, name="good")]
+    release = compose(patchsets, DirectoryTree(tmp_path / "site"))
+    assert (states(release), release.files) == (["conflict", "applies"], {"vllm/new": b"b"})
+    assert release.outcomes[0].detail.startswith(f"fix: {path} leads out of")
+
+
+def test_env_is_not_delivered_through_a_link(tmp_path):
+    write_tree(tmp_path, {"outside/__init__.py": "", "site/other": ""})
+    (tmp_path / "site/vllm").symlink_to(tmp_path / "outside")
+    release = compose([], DirectoryTree(tmp_path / "site"), env={"A": "1"})
+    assert (states(release), release.files) == (["conflict"], {})
+    assert "through a link" in release.outcomes[0].detail
 
 
 @pytest.mark.parametrize("path", ["folder", "pipe", "folder/file/below", "loop"])
-def test_what_is_not_a_file_is_refused(tmp_path, path):
+def test_what_is_not_a_file_is_a_conflict(tmp_path, path):
     write_tree(tmp_path, {"folder/file": ""})
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "loop").symlink_to("loop")
-    with pytest.raises(Refused, match=path):
-        compose([patchset(files={path: "b"})], DirectoryTree(tmp_path))
+    (outcome,) = compose([patchset(files={path: "b"})], DirectoryTree(tmp_path)).outcomes
+    assert outcome.state == "conflict"
+    assert str(tmp_path / path) in outcome.detail
 
 
 def test_files_that_differ_from_the_record_are_shown_and_taken_as_the_base(tmp_path):
