@@ -11,7 +11,7 @@ _METADATA = (".dist-info", ".egg-info")
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChange:
     """One file before and after. None stands for no file."""
 
     path: str
@@ -25,7 +25,7 @@ class Change:
 
 @dataclass
 class Capture:
-    changes: list[Change] = field(default_factory=list)
+    changes: list[FileChange] = field(default_factory=list)
     description: str = ""
     """What the source says about itself."""
     output: str = ""
@@ -33,7 +33,7 @@ class Capture:
     warnings: list[str] = field(default_factory=list)
     """Reasons why the patch set may do less than the source did."""
 
-    def keep(self, changes: Sequence[Change]) -> None:
+    def keep(self, changes: Sequence[FileChange]) -> None:
         """Take the changes that belong in a patch set, and account for the others."""
         pristine = {change.path: change.old for change in changes if change.old is not None}
         backups = [change.path for change in changes if _is_backup(change, pristine)]
@@ -83,7 +83,7 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     return ", ".join(ordered[:most]) + more
 
 
-def _is_backup(change: Change, pristine: dict[str, bytes]) -> bool:
+def _is_backup(change: FileChange, pristine: dict[str, bytes]) -> bool:
     if change.old is not None:
         return False
     *folders, name = change.path.split("/")

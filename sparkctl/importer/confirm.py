@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
-from sparkctl.importer.capture import Change
+from sparkctl.importer.capture import FileChange
 from sparkctl.patching.analysis.syntax import parse
 
 _LOG_METHODS = {"info", "info_once", "warning", "warning_once"}
@@ -14,7 +14,7 @@ _GAP = "\0"
 _SHORTEST = 8
 
 
-def confirm_patterns(changes: Iterable[Change]) -> list[str]:
+def confirm_patterns(changes: Iterable[FileChange]) -> list[str]:
     found: list[str] = []
     for change in changes:
         if change.path.endswith(".py") and change.new is not None and not _is_tool(change):
@@ -23,7 +23,7 @@ def confirm_patterns(changes: Iterable[Change]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _is_tool(change: Change) -> bool:
+def _is_tool(change: FileChange) -> bool:
     """Vendored kernels come with benchmarks, whose output no server prints."""
     source = change.new or b""
     return change.old is None and bool(_MAIN.search(source)) and b"logger." not in source

@@ -10,7 +10,7 @@ import yaml
 from sparkctl.agent.hashing import digest
 from sparkctl.errors import Refused
 from sparkctl.importer.base import Base
-from sparkctl.importer.capture import Change, as_text, listed
+from sparkctl.importer.capture import FileChange, as_text, listed
 from sparkctl.importer.hunks import minimal_diff
 from sparkctl.patching import Composition, PatchSet, compose
 from sparkctl.patching.fields import check_site_path
@@ -29,7 +29,7 @@ class Draft:
             (folder / name).write_bytes(content)
 
 
-def draft(changes: Sequence[Change], diff_name: str, files_folder: str) -> Draft:
+def draft(changes: Sequence[FileChange], diff_name: str, files_folder: str) -> Draft:
     diffs: list[str] = []
     files: dict[str, object] = {}
     contents: dict[str, bytes] = {}
@@ -46,9 +46,8 @@ def draft(changes: Sequence[Change], diff_name: str, files_folder: str) -> Draft
         if change.new is not None:
             source = f"{files_folder}/{change.path}"
             contents[source] = change.new
-        is_added = change.old is None
         files[change.path] = (
-            source if is_added else {"source": source, "base": digest(change.old or b"")}
+            source if change.old is None else {"source": source, "base": digest(change.old)}
         )
     entries: dict[str, object] = {}
     if diffs:
@@ -58,7 +57,7 @@ def draft(changes: Sequence[Change], diff_name: str, files_folder: str) -> Draft
     return Draft(entries, contents)
 
 
-def prove(patchset: PatchSet, changes: Sequence[Change], base: Base) -> Composition:
+def prove(patchset: PatchSet, changes: Sequence[FileChange], base: Base) -> Composition:
     """Refuse unless it passes static analysis and gives exactly the bytes of `changes`."""
     composition = compose([patchset], base.tree)
     outcome = composition.outcomes[0]

@@ -1,14 +1,14 @@
 """Compares a tree that someone has edited with the pristine one."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
+from sparkctl.agent.hashing import digest
 from sparkctl.errors import BadInput, Refused
 from sparkctl.importer.base import Base
-from sparkctl.importer.capture import Capture, Change, is_metadata, listed
+from sparkctl.importer.capture import Capture, FileChange, is_metadata, listed
 from sparkctl.importer.folders import files
 from sparkctl.importer.repository import is_repository_only
 
@@ -17,7 +17,7 @@ def compare(source: Path, base: Base) -> Capture:
     """`source` is a site-packages folder, a checkout, a package, or only the edited files."""
     prefix = _package_prefix(source, base)
     found = {prefix + name: source / name for name in files(source)}
-    installed = _installed(source.parent if prefix else source)
+    installed = list(metadata.distributions(path=[str(source.parent if prefix else source)]))
     _require_same_version(installed, source, base)
     capture = Capture()
     by_top = defaultdict(list)
@@ -40,7 +40,7 @@ def compare(source: Path, base: Base) -> Capture:
         elif is_checkout or top in owned or is_repository_only(paths[0]):
             foreign.append(top)
         else:
-            changes += [Change(path, None, found[path].read_bytes()) for path in paths]
+            changes += [FileChange(path, None, found[path].read_bytes()) for path in paths]
     if foreign:
         capture.notes.append(f"left out, since {base.label} lacks them: {listed(foreign)}")
     capture.keep(changes)
@@ -78,10 +78,6 @@ def _place_in_vllm(package: Path, base: Base) -> str:
     return f"{best[0]}/"
 
 
-def _installed(folder: Path) -> list[metadata.Distribution]:
-    return list(metadata.distributions(path=[str(folder)]))
-
-
 def _require_same_version(
     installed: Sequence[metadata.Distribution], source: Path, base: Base
 ) -> None:
@@ -99,7 +95,7 @@ def _public(version: str) -> str:
     return version.partition("+")[0]
 
 
-def _edits(found: dict[str, Path], base: Base, capture: Capture) -> list[Change]:
+def _edits(found: dict[str, Path], base: Base, capture: Capture) -> list[FileChange]:
     """A wheel's or a host's copy lacks the libraries, but its RECORD still knows them."""
     pristine = base.tree.read(list(found))
     recorded = base.tree.recorded([path for path in found if pristine[path] is None])
@@ -107,8 +103,8 @@ def _edits(found: dict[str, Path], base: Base, capture: Capture) -> list[Change]
     for path, file in found.items():
         content = file.read_bytes()
         if recorded.get(path) is None:
-            changes.append(Change(path, pristine[path], content))
-        elif recorded[path] != hashlib.sha256(content).hexdigest():
+            changes.append(FileChange(path, pristine[path], content))
+        elif recorded[path] != digest(content):
             unknown.append(path)
     if unknown:
         capture.warnings.append(f"not captured: another build of {listed(unknown)}")
@@ -117,7 +113,7 @@ def _edits(found: dict[str, Path], base: Base, capture: Capture) -> list[Change]
 
 def _deletions(
     folder: str, present: Sequence[str], edited: int, base: Base, capture: Capture
-) -> list[Change]:
+) -> list[FileChange]:
     """A missing file was deleted only if the folder is a whole copy, and not just the edits."""
     if not (base.folder / folder).is_dir():
         return []
@@ -127,5 +123,7 @@ def _deletions(
         capture.notes.append(f"only part of {folder} is there, so no file counts as deleted")
         return []
     return [
-        Change(path, old, None) for path, old in base.tree.read(missing).items() if old is not None
+        FileChange(path, old, None)
+        for path, old in base.tree.read(missing).items()
+        if old is not None
     ]

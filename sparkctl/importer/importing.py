@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sparkctl.errors import BadInput, Refused
 from sparkctl.importer.base import Base
-from sparkctl.importer.capture import Capture, Change, listed
+from sparkctl.importer.capture import Capture, FileChange, listed
 from sparkctl.importer.confirm import confirm_patterns
 from sparkctl.importer.diffs.applying import apply_diff
 from sparkctl.importer.diffs.reading import is_diff
@@ -64,7 +64,7 @@ class Request:
 @dataclass(frozen=True)
 class Imported:
     folder: Path
-    changes: list[Change]
+    changes: list[FileChange]
     confirm: list[str]
     notes: list[str]
     warnings: list[str]
@@ -137,13 +137,13 @@ def _unzip(archive: Path, folder: Path) -> Path:
 def _write(
     folder: Path, request: Request, capture: Capture, patterns: list[str], base: Base
 ) -> None:
-    changes = draft(capture.changes, "changes.diff", "files")
-    changes.write(folder)
+    drafted = draft(capture.changes, "changes.diff", "files")
+    drafted.write(folder)
     version = f"vLLM {base.tree.vllm_version}" if base.tree.vllm_version else "an unknown vLLM"
     origin = f"Imported from {request.source.resolve().name}, against {version}."
     summary = _first_sentence(capture.description) or origin
     manifest = to_yaml({"name": request.name, "version": "1.0.0", "summary": summary})
-    manifest += to_yaml(changes.entries)
+    manifest += to_yaml(drafted.entries)
     if patterns:
         confirm = to_yaml({"confirm": patterns})
         manifest += confirm if request.confirm else _OFFER + textwrap.indent(confirm, "# ")

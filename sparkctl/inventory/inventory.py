@@ -98,9 +98,9 @@ class Inventory:
             name: precedence.host(name, graph.hosts[name]) for name in graph.members("all")
         }
         serving.check_spelling(self.hosts.values())
-        self.groups = LazyMapping(graph.groups, graph.members)
+        groups = LazyMapping(graph.groups, graph.members)
         hostvars = LazyMapping(self.hosts, lambda name: self._scope(self.hosts[name]).visible)
-        around = Surroundings(project, playbook_dir, vault, config.defaults, self.groups, hostvars)
+        around = Surroundings(project, playbook_dir, vault, config.defaults, groups, hostvars)
         self._scope = functools.cache(lambda host: Scope(host, around))
         self._sound_clusters: set[str] = set()
 

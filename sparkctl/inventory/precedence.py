@@ -9,7 +9,7 @@ from pathlib import Path
 from sparkctl.documents import Place, Table
 from sparkctl.inventory.graph import Graph, Member
 from sparkctl.inventory.host import Host
-from sparkctl.inventory.sources import YAML_SUFFIXES, listing, walk
+from sparkctl.inventory.sources import YAML_SUFFIXES, names_in, walk
 from sparkctl.inventory.vault import Vault, parse_variables
 
 _SUFFIXES = ("", *YAML_SUFFIXES)
@@ -75,7 +75,7 @@ class _VarsFolder:
     def __init__(self, path: Path, vault: Vault) -> None:
         self._path = path
         self._vault = vault
-        self._entries = set(listing(path)) if os.path.isdir(path) else set()
+        self._entries = set(names_in(path)) if os.path.isdir(path) else set()
         self.tables = functools.cache(self._tables)
 
     def _tables(self, name: str) -> list[Table]:

@@ -52,12 +52,12 @@ def walk(
     real = os.path.realpath(path)
     if real in above:
         raise BadInput(f"{path}: a link leads back to a folder that holds it")
-    for name in listing(path):
+    for name in names_in(path):
         if not skip(path / name):
             yield from walk(path / name, skip, above | {real})
 
 
-def listing(folder: Path) -> list[str]:
+def names_in(folder: Path) -> list[str]:
     try:
         return sorted(os.listdir(folder))
     except OSError as error:

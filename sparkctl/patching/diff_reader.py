@@ -18,6 +18,7 @@ _EPOCH = re.compile(rb"(?:1970-01-01|1969-12-31) ")
 # A date follows a tab, unless an editor has made spaces of it.
 _AFTER_NAME = re.compile(rb"\t| +(?=\d{4}-\d\d-\d\d \d\d:|\([^/]*\)$)")
 _BINARY = (b"GIT binary patch", b"Binary files ")
+_NO_BINARY = "a diff can't carry a binary file; list it under `files`"
 _BYTECODE = re.compile(rb"(?:diff --git|Binary files) .*\.pyc\b")
 _SAVED_ON_WINDOWS = re.compile(
     rb"\A(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff|[^\n]*\r@@ )|^@@ [^\n]*\r$", re.MULTILINE
@@ -100,7 +101,7 @@ class _Reader:
             elif self._at_names():
                 found.append(self._plain_file())
             elif line.startswith(b"Binary files "):
-                raise self._fault("a diff can't carry a binary file; list it under `files`")
+                raise self._fault(_NO_BINARY)
             elif line.startswith(b"Only in ") and line.endswith(b".py\n"):
                 raise self._fault("the diff lacks this file's contents; make it with `diff -ruN`")
             elif _HUNK_HEADER.match(line):
@@ -134,7 +135,7 @@ class _Reader:
             fields[field[1].decode()] = field[2]
             self._at += 1
         if self._peek().startswith(_BINARY):
-            raise self._fault("a diff can't carry a binary file; list it under `files`")
+            raise self._fault(_NO_BINARY)
         file = self._plain_file() if self._at_names() else None
         for verb in ("rename", "copy"):
             if f"{verb} from" in fields and f"{verb} to" in fields:

@@ -1,7 +1,7 @@
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from sparkctl.importer.capture import Change
+from sparkctl.importer.capture import FileChange
 from sparkctl.importer.confirm import confirm_patterns
 from sparkctl.importer.hunks import minimal_diff
 from sparkctl.patching import Variant
@@ -49,8 +49,10 @@ def test_only_new_log_lines_that_a_server_prints_are_offered():
         b'print(f"engaged with {size} (a+b)", flush=True)\n'
         b'logger.warning_once("%d%% of the pool", share)\n'
     )
-    benchmark = Change("bench.py", None, b'if __name__ == "__main__":\n    print("many TFLOPS")\n')
-    assert confirm_patterns([Change("x.py", old, new), benchmark]) == [
+    benchmark = FileChange(
+        "bench.py", None, b'if __name__ == "__main__":\n    print("many TFLOPS")\n'
+    )
+    assert confirm_patterns([FileChange("x.py", old, new), benchmark]) == [
         r"engaged with .* \(a\+b\)",
         "% of the pool",
     ]

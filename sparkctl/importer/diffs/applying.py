@@ -9,13 +9,12 @@ from pathlib import Path
 
 from sparkctl.errors import BadInput, Refused
 from sparkctl.importer.base import Base
-from sparkctl.importer.capture import Capture, Change, listed, needs_compiler
+from sparkctl.importer.capture import Capture, FileChange, listed, needs_compiler
 from sparkctl.importer.diffs.placing import Placement, find_placement
 from sparkctl.importer.diffs.reading import Diff, read_diff
 from sparkctl.importer.repository import is_repository_only
 from sparkctl.patching import BadDiff, FileDiff, Hunk
-from sparkctl.patching.changes import Change as Step
-from sparkctl.patching.changes import Files, Substitution, diff_changes, paths_of
+from sparkctl.patching.changes import Change, Files, Substitution, diff_changes, paths_of
 from sparkctl.patching.conflicts import explain
 from sparkctl.patching.diff_reader import split_lines
 from sparkctl.patching.fitting import Misfit, is_applied
@@ -48,7 +47,7 @@ def apply_diff(source: Path, base: Base, folder: str | None = None) -> Capture:
             _report(f"{source.name} does not fit {base.label}", patcher.misfits),
             "Import it against the version that it was made for; `patchset port` carries it on.",
         )
-    results = (Change(path, old, patcher.files[path]) for path, old in pristine.items())
+    results = (FileChange(path, old, patcher.files[path]) for path, old in pristine.items())
     capture.keep([change for change in results if change.old != change.new])
     return capture
 
@@ -59,7 +58,7 @@ class _Patcher:
     warnings: list[str]
     misfits: list[Misfit] = field(default_factory=list)
 
-    def patch(self, file: FileDiff, steps: list[Step]) -> None:
+    def patch(self, file: FileDiff, steps: list[Change]) -> None:
         hunks = iter(file.hunks)
         drift = 0
         for step in steps:

@@ -38,7 +38,7 @@ def find_placement(diff: Sequence[FileDiff], base: Base, folder: str | None) -> 
     depth = max((len(_parts(name)) for file in diff for name in _names(file)), default=1)
     direct = [Placement(strip, folder or "") for strip in range(depth)]
     best = max(direct, key=lambda placement: _score(placement, diff, base))
-    if folder is not None or any(_score(best, diff, base)[:2]):
+    if folder is not None or any(_score(best, diff, base)):
         return best
     return _within_package(diff, base) or best
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sparkctl.importer.capture import Change, as_text, listed, split_lines
+from sparkctl.importer.capture import FileChange, as_text, listed, split_lines
 from sparkctl.importer.hunks import Region, regions
 from sparkctl.importer.porting.merge import Clash, marked, merge
 from sparkctl.importer.porting.moved import OldFile, Upgrade, holds_most, locate, stripped
@@ -23,7 +23,7 @@ class Carrier:
     upgrade: Upgrade
     result: Carried = field(default_factory=Carried)
 
-    def carry(self, changes: Sequence[Change]) -> Carried:
+    def carry(self, changes: Sequence[FileChange]) -> Carried:
         for change in changes:
             old, new = as_text(change.old), as_text(change.new)
             if old and new is not None:
@@ -33,7 +33,7 @@ class Carrier:
                 self._carry_whole(change)
         return self.result
 
-    def _carry_whole(self, change: Change) -> None:
+    def _carry_whole(self, change: FileChange) -> None:
         """A file that is added, deleted or binary."""
         upstream = self.upgrade.new.read(change.path)
         if upstream == change.new:

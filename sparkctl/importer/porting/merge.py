@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 from sparkctl.importer.hunks import Region, regions
 
@@ -70,10 +69,9 @@ def marked(base: Sequence[str], clash: Clash, labels: tuple[str, str, str]) -> l
 
 def first_marker(text: str) -> int | None:
     """The number of the first line that is a conflict marker."""
-    lines = text.split("\n")
+    lines = enumerate(text.split("\n"), 1)
     starts = ("<<<<<<< ", "||||||| ", ">>>>>>> ")
-    clean = len(list(takewhile(lambda line: not line.startswith(starts), lines)))
-    return clean + 1 if clean < len(lines) else None
+    return next((number for number, line in lines if line.startswith(starts)), None)
 
 
 def _ended(lines: Sequence[str]) -> list[str]:

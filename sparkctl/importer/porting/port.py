@@ -10,7 +10,7 @@ from typing import Literal
 from sparkctl.documents import read_text
 from sparkctl.errors import BadInput, Refused
 from sparkctl.importer.base import Base
-from sparkctl.importer.capture import Change, as_text
+from sparkctl.importer.capture import FileChange, as_text
 from sparkctl.importer.draft import draft, prove
 from sparkctl.importer.folders import files, replacing
 from sparkctl.importer.porting.carry import Carrier
@@ -66,7 +66,9 @@ class Port:
                 f"{patchset.name} does not apply to {old.label}: {before.outcomes[0].detail}",
                 "--from names a version that it applies to.",
             )
-        changes = [Change(path, before.pristine[path], new) for path, new in before.files.items()]
+        changes = [
+            FileChange(path, before.pristine[path], new) for path, new in before.files.items()
+        ]
         carried = Carrier(patchset.name, self.upgrade).carry(changes)
         if "left out optional" in before.outcomes[0].detail:
             carried.notes.append(f"only what applies to {old.label} is carried over")
@@ -94,7 +96,7 @@ class Port:
 
     def _finish(self, patched: Mapping[str, bytes | None], notes: list[str]) -> Ported:
         new = self.upgrade.new
-        results = (Change(path, new.read(path), content) for path, content in patched.items())
+        results = (FileChange(path, new.read(path), content) for path, content in patched.items())
         changes = [change for change in results if change.old != change.new]
         if not changes:
             return Ported("unneeded", self.source, [*notes, f"{new.label} has all of its changes"])

@@ -5,7 +5,7 @@ import sys
 
 from sparkctl.errors import Refused
 from sparkctl.importer.base import Base
-from sparkctl.importer.capture import Capture, Change
+from sparkctl.importer.capture import Capture, FileChange
 from sparkctl.importer.folders import files
 from sparkctl.importer.scripts.script import Script
 from sparkctl.importer.scripts.verdict import absent_modules
@@ -39,16 +39,16 @@ def _is_provided(name: str, capture: Capture, base: Base) -> bool:
     return bool(tops & {name, f"{name}.py"} or base.tree.find_modules([name])[name])
 
 
-def _beside(script: Script, name: str) -> list[Change]:
+def _beside(script: Script, name: str) -> list[FileChange]:
     package = script.folder / name
     if (package / "__init__.py").is_file():
         paths = [f"{name}/{path}" for path in files(package)]
     else:
         paths = [f"{name}.py"] if (script.folder / f"{name}.py").is_file() else []
-    return [Change(path, None, (script.folder / path).read_bytes()) for path in paths]
+    return [FileChange(path, None, (script.folder / path).read_bytes()) for path in paths]
 
 
-def _imports(change: Change) -> set[str]:
+def _imports(change: FileChange) -> set[str]:
     """The top-level modules that the file imports only after the change."""
     if not change.path.endswith(".py"):
         return set()

@@ -15,7 +15,9 @@ _USUAL_LOCATIONS = (
 )
 
 
-class Place(Enum):
+class Spot(Enum):
+    """A folder whose path depends on the run."""
+
     SITE_PACKAGES = auto()
     PACKAGE = auto()
     SCRIPT_FOLDER = auto()
@@ -26,25 +28,25 @@ class Place(Enum):
 class Layout:
     locations: tuple[Path, ...]
     """Where the scratch site-packages appears. The first is the one that the script is told."""
-    cwd: Place
-    vllm_root: Place
+    cwd: Spot
+    vllm_root: Spot
     """What VLLM_ROOT names."""
 
 
 def layouts(script: Script, original: Path, extra: Sequence[Path], python: str) -> Iterator[Layout]:
     system_python = sorted(Path("/usr/local/lib").glob("python3.*/dist-packages"))
-    kinds = ("dist-packages", "site-packages") if script.count("version_info") else ()
+    kinds = ("dist-packages", "site-packages") if script.mentions("version_info") else ()
     computed = [Path("/usr/local/lib", python, kind) for kind in kinds]
     named = (*extra, *script.locations)
     locations = tuple(
         dict.fromkeys((*named, *_USUAL_LOCATIONS, *system_python, *computed, original))
     )
-    folders = [Place.SITE_PACKAGES, Place.SCRIPT_FOLDER]
+    folders = [Spot.SITE_PACKAGES, Spot.SCRIPT_FOLDER]
     if script.is_mod or (not script.is_python and len(script.parts) > 1):
         folders.reverse()
     if (original / "vllm").is_dir() and not named:
-        folders.append(Place.PACKAGE)
-    roots = [Place.PACKAGE, Place.SITE_PACKAGES] if script.count("VLLM_ROOT") else [Place.PACKAGE]
+        folders.append(Spot.PACKAGE)
+    roots = [Spot.PACKAGE, Spot.SITE_PACKAGES] if script.mentions("VLLM_ROOT") else [Spot.PACKAGE]
     for cwd, vllm_root in product(folders, roots):
         yield Layout(locations, cwd, vllm_root)
 
@@ -52,5 +54,5 @@ def layouts(script: Script, original: Path, extra: Sequence[Path], python: str) 
 def may_visit_twice(script: Script) -> bool:
     """One that patches every site-packages it finds would patch the scratch copy repeatedly."""
     searches = ("*-packages", "python*", "python3*", "python3.*", "find /")
-    both_kinds = script.count("site-packages") and script.count("dist-packages")
-    return bool(len(script.locations) > 1 or both_kinds or any(map(script.count, searches)))
+    both_kinds = script.mentions("site-packages") and script.mentions("dist-packages")
+    return len(script.locations) > 1 or both_kinds or any(map(script.mentions, searches))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sparkctl.importer.folders import walk
 from sparkctl.importer.scripts.bubblewrap import View, private_folders
-from sparkctl.importer.scripts.layouts import Layout, Place
+from sparkctl.importer.scripts.layouts import Layout, Spot
 from sparkctl.importer.scripts.script import LOCATION, Script
 from sparkctl.importer.scripts.stage import Stage
 
@@ -55,10 +55,10 @@ class Runner:
         root = layout.locations[0] if self.bubblewrap else self.stage.site_packages
         folder = self.script.folder if self.bubblewrap else self._redirected_copy()
         places = {
-            Place.SITE_PACKAGES: root,
-            Place.PACKAGE: root / "vllm",
-            Place.SCRIPT_FOLDER: folder,
-            Place.EMPTY_FOLDER: self.stage.empty_folder,
+            Spot.SITE_PACKAGES: root,
+            Spot.PACKAGE: root / "vllm",
+            Spot.SCRIPT_FOLDER: folder,
+            Spot.EMPTY_FOLDER: self.stage.empty_folder,
         }
         cwd, env = places[layout.cwd], self._environment(root, places[layout.vllm_root])
         command = [*self.script.interpreter, str(folder / self.script.path.name)]
@@ -101,7 +101,7 @@ class Runner:
             if not any(hidden.is_relative_to(folder) for hidden in private):
                 return [folder]
         beside = self.script.folder.iterdir()
-        named = [path for path in beside if path.name[0] != "." and self.script.count(path.name)]
+        named = [path for path in beside if path.name[0] != "." and self.script.mentions(path.name)]
         return [*named, *(self.script.folder / name for name in self.script.parts)]
 
     def _redirected_copy(self) -> Path:

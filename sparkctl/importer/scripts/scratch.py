@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sparkctl.errors import Refused
-from sparkctl.importer.capture import Change, listed
+from sparkctl.importer.capture import FileChange, listed
 from sparkctl.importer.folders import walk
 
 _LARGE = 4 << 20
@@ -40,14 +40,14 @@ class Scratch:
         self._folders = {folder for folder, _, _ in os.walk(path)}
         self._stamps = self._stamp()
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[FileChange]:
         touched = self._touched()
         if odd := [name for name in touched if _is_special(self.path / name)]:
             raise Refused(
                 f"a patch set holds only plain files, and these are not: {listed(odd)}",
                 "Have the script copy what it now links to.",
             )
-        found = (Change(name, self._old(name), _read(self.path / name)) for name in touched)
+        found = (FileChange(name, self._old(name), _read(self.path / name)) for name in touched)
         return [change for change in found if change.old != change.new]
 
     def reset(self) -> None:

@@ -70,8 +70,8 @@ class Script:
                     unread.append(found[path.name])
         return found
 
-    def count(self, word: str) -> int:
-        return sum(text.count(word) for text in self.parts.values())
+    def mentions(self, word: str) -> bool:
+        return any(word in text for text in self.parts.values())
 
     @cached_property
     def locations(self) -> list[Path]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sparkctl.errors import Refused
-from sparkctl.importer.capture import Change, listed
+from sparkctl.importer.capture import FileChange, listed
 from sparkctl.importer.scripts.runner import Run
 from sparkctl.importer.scripts.script import LOCATION, Script
 from sparkctl.text import counted, redact
@@ -35,10 +35,10 @@ _KINDS = {
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Verdict:
     script: Script
     run: Run
-    changes: Sequence[Change]
+    changes: Sequence[FileChange]
 
     @property
     def fault(self) -> str | None:
@@ -62,7 +62,7 @@ class Outcome:
         return edits, not _LOST.search(self.run.output), len(self._made)
 
     @property
-    def _made(self) -> list[Change]:
+    def _made(self) -> list[FileChange]:
         return [change for change in self.changes if not change.path.endswith((".orig", ".rej"))]
 
     def refusal(self, fault: str, target: str) -> Refused:
