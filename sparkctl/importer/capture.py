@@ -62,6 +62,12 @@ def is_metadata(path: str) -> bool:
     return path.partition("/")[0].endswith(_METADATA)
 
 
+def is_leftover(path: str) -> bool:
+    """Whether its name, or a folder's, is one that editors and `patch` give to backups."""
+    parts = path.split("/")
+    return any(map(_LEFTOVER.search, parts[:-1] if path.endswith(".py") else parts))
+
+
 def as_text(content: bytes | None) -> str | None:
     """None for no file, and for one that a diff can't describe."""
     if content is None or b"\0" in content:
@@ -86,9 +92,7 @@ def listed(names: Iterable[str], most: int = 5) -> str:
 def _is_backup(change: FileChange, pristine: dict[str, bytes]) -> bool:
     if change.old is not None:
         return False
-    *folders, name = change.path.split("/")
-    if name.endswith(".py"):
-        return any(map(_LEFTOVER.search, folders))
-    return any(map(_LEFTOVER.search, [*folders, name])) or any(
+    is_copy = not change.path.endswith(".py") and any(
         change.path.startswith(path) and change.new == content for path, content in pristine.items()
     )
+    return is_copy or is_leftover(change.path)

@@ -1,22 +1,23 @@
 """Lists folders, and writes them whole or not at all."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_IGNORED = {"__pycache__", ".sparkctl", ".git"}
+_IGNORED = re.compile(r"__pycache__|.*\.pyc|\.sparkctl|\.git|\.DS_Store|\._.*")
 
 
 def walk(root: Path, *, follow_links: bool) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """All but folders, bytecode and sparkctl's own state, each with its relative path."""
+    """Each file with its relative path, but for what Python, git, macOS and sparkctl leave."""
     pending = [(os.fspath(root), "", frozenset({os.path.realpath(root)}))]
     while pending:
         folder, prefix, entered = pending.pop()
         with os.scandir(folder) as entries:
             for entry in entries:
-                if entry.name in _IGNORED or entry.name.endswith(".pyc"):
+                if _IGNORED.fullmatch(entry.name):
                     continue
                 if not entry.is_dir(follow_symlinks=follow_links):
                     yield prefix + entry.name, entry

@@ -1,5 +1,6 @@
 """From any kind of source to a patch set's folder."""
 
+import stat
 import tempfile
 import textwrap
 import zipfile
@@ -125,7 +126,10 @@ def _as_script(source: Path) -> Script | None:
 def _unzip(archive: Path, folder: Path) -> Path:
     try:
         with zipfile.ZipFile(archive) as opened:
-            opened.extractall(folder)
+            for member in opened.infolist():
+                path = Path(opened.extract(member, folder))
+                if member.external_attr >> 16 & stat.S_IXUSR:  # zipfile drops modes.
+                    path.chmod(0o755)
     except (zipfile.BadZipFile, RuntimeError) as error:
         raise BadInput(f"{archive} can't be unpacked: {error}") from None
     for script in (folder / "run.sh", *sorted(folder.glob("*/run.sh"))):

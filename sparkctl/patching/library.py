@@ -44,17 +44,22 @@ def catalogue(project: Path) -> list[Entry]:
 
 
 def find_patchset(reference: str, project: Path) -> PatchSet:
-    """Load NAME, NAME@VERSION or a folder, which is relative to the project."""
+    return locate_patchset(reference, project)[1]
+
+
+def locate_patchset(reference: str, project: Path) -> tuple[Path, PatchSet]:
+    """Find and load NAME, NAME@VERSION or a folder, which is relative to the project."""
     name, pinned, version = reference.partition("@")
     folders = patchset_folders(project)
     namesakes = [folder for folder in folders if _name_of(folder) == name]
     if not namesakes:
-        return load_patchset(_as_folder(reference, project, folders))
+        folder = _as_folder(reference, project, folders)
+        return folder.resolve(), load_patchset(folder)
     versions = []
     for folder in namesakes:
         patchset = _load_named(folder)
         if not pinned or patchset.version == version:
-            return patchset
+            return folder, patchset
         versions.append(f"{patchset.version} ({folder})")
     raise BadInput(
         f"patch set {name} has no version {version!r}; there is {', '.join(versions)}",

@@ -13,6 +13,7 @@ def edited(bench):
 @pytest.mark.parametrize("part", ["", "vllm"])
 def test_a_whole_copy_gives_its_edits_additions_and_deletions(bench, edited, part):
     leftovers = {f"{CACHE}.orig": STOCK[CACHE], "vllm/__pycache__/a.cpython-312.pyc": "x"}
+    leftovers |= {"vllm/.DS_Store": b"\0", "vllm/v1/._cache.py": b"\0"}
     write_tree(edited, {"vllm/new.py": "A = 1\n", **leftovers})
     (edited / SAMPLER).unlink()
     expected = {**BIGGER_BLOCK, "vllm/new.py": b"A = 1\n", SAMPLER: None}

@@ -111,6 +111,24 @@ def test_a_settled_conflict_becomes_the_variant(bench, port):
     assert not workbench.exists()
 
 
+def test_what_editors_and_merge_tools_leave_is_not_ported(bench, port):
+    files = {UTILS: OLD.replace("= smallest_bucket", "= 4")}
+    workbench = bench.project / "patchsets/fix.port-2.0"
+    assert port(files).code == 1
+    (workbench / UTILS).rename(workbench / f"{UTILS}.orig")
+    write_tree(workbench, {UTILS: patched(OLD), "vllm/.utils.py.swp": b"\0", ".DS_Store": b"\0"})
+    assert f"backup files: vllm/.utils.py.swp, {UTILS}.orig" in port(files, "--continue").text
+    assert bench.composed(bench.folder / "2.0") == {UTILS: patched(OLD)}
+
+
+@pytest.mark.parametrize("manifest", ["patchset.yaml", "patchset.yml"])
+def test_a_patch_set_may_be_named_by_its_manifest(bench, manifest):
+    write_tree(bench.patchset, {manifest: MANIFEST})
+    old, new = install(bench, "1.0", {UTILS: OLD}), install(bench, "2.0", {PLANNING: OLD})
+    assert bench.run("port", f"patchsets/fix/{manifest}", "--from", old, "--to", new).code == 0
+    assert bench.composed(new) == {PLANNING: patched(OLD)}
+
+
 def test_a_clean_merge_that_would_not_run_is_a_conflict(bench, port):
     uses_constant = MANIFEST.replace("max(8,", "max(LEAST,")
     write_tree(bench.patchset, {"patchset.yaml": uses_constant})

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from sparkctl.importer.scripts.bubblewrap import View
 from sparkctl.importer.scripts.interpreter import interpreter_for
 from tests.importer.bench import BIGGER_BLOCK, CACHE, DIST, SAMPLER, SED, block_diff, read_tree
 from tests.support.needs import need
@@ -168,6 +169,15 @@ def test_a_script_reaches_no_socket(bench, monkeypatch):
         unix.listen()
         said = bench.refused(script, "--", tcp.getsockname()[1], path)
     assert "| tcp False\n  | unix False" in said
+
+
+@sandboxed
+def test_a_socket_that_closes_while_the_sandbox_starts_fails_no_run(bench, monkeypatch):
+    closed = [[bench.sources.parent / "closed"]]
+    monkeypatch.setattr(View, "_reachable_sockets", lambda _: closed.pop() if closed else [])
+    # Only the first guess at its working folder suits this script.
+    assert bench.imported(bench.source("fix.sh", f"{SED} {CACHE}")) == BIGGER_BLOCK
+    assert not closed
 
 
 @pytest.mark.parametrize("broken", [False, True])

@@ -87,8 +87,10 @@ def test_a_mod_uses_the_usual_tools(bench, command):
     assert bench.imported(bench.mod(f"set -e\n{command}", files)) == BIGGER_BLOCK
 
 
-def test_a_zipped_mod(bench):
-    bench.mod(f"patch -p1 -d {DIST} < fix.diff", {"fix.diff": block_diff()})
+def test_a_zipped_mod_can_run_its_helpers(bench):
+    helper = f"#!/bin/sh\npatch -p1 -d {DIST} < fix.diff\n"
+    mod = bench.mod("./helper.sh", {"helper.sh": helper, "fix.diff": block_diff()})
+    (mod / "helper.sh").chmod(0o755)
     archive = shutil.make_archive(bench.folder / "mod", "zip", bench.sources)
     assert bench.imported(archive) == BIGGER_BLOCK
 

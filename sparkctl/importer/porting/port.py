@@ -10,23 +10,16 @@ from typing import Literal
 from sparkctl.documents import read_text
 from sparkctl.errors import BadInput, Refused
 from sparkctl.importer.base import Base
-from sparkctl.importer.capture import FileChange, as_text
+from sparkctl.importer.capture import FileChange, as_text, is_leftover, listed
 from sparkctl.importer.draft import draft, prove
 from sparkctl.importer.folders import files, replacing
 from sparkctl.importer.porting.carry import Carrier
 from sparkctl.importer.porting.manifest_text import with_variant
 from sparkctl.importer.porting.merge import first_marker
 from sparkctl.importer.porting.moved import Upgrade
-from sparkctl.patching import (
-    Composition,
-    PatchSet,
-    bundled_folder,
-    compose,
-    find_patchset,
-    load_patchset,
-    patchset_folders,
-)
-from sparkctl.patching.manifest import MANIFEST, manifest_in
+from sparkctl.patching import Composition, PatchSet, bundled_folder, compose, load_patchset
+from sparkctl.patching.library import locate_patchset
+from sparkctl.patching.manifest import manifest_in
 
 _DELETED = ".deleted"
 
@@ -81,16 +74,20 @@ class Port:
             return self._leave_to_settle(carried.files, carried.notes, [fault.message])
 
     def resume(self) -> Ported:
-        """Every file on the workbench is taken as the patched file of that path."""
+        """Each file on the workbench, backups aside, is taken as the patched file of its path."""
         if not self._workbench.is_dir():
             raise BadInput(f"there is no port in progress in {self._workbench}")
         settled: dict[str, bytes | None] = {}
-        for name in files(self._workbench):
+        names = files(self._workbench)
+        backups = set(filter(is_leftover, names))
+        for name in sorted(set(names) - backups):
             content = None if name.endswith(_DELETED) else (self._workbench / name).read_bytes()
             settled[name.removesuffix(_DELETED)] = content
         if markers := _markers(settled):
             return Ported("conflict", self._workbench, conflicts=markers)
-        ported = self._finish(settled, [])
+        ported = self._finish(
+            settled, [f"left out backup files: {listed(backups)}"] if backups else []
+        )
         shutil.rmtree(self._workbench)
         return ported
 
@@ -150,12 +147,7 @@ class Port:
 
 
 def find_folder(reference: str, project: Path) -> Path:
-    patchset = find_patchset(reference, project)
-    for folder in patchset_folders(project):
-        is_namesake = folder.name.partition("@")[0] == reference.partition("@")[0]
-        if is_namesake and load_patchset(folder) == patchset:
-            return folder
-    return (project / Path(reference.removesuffix(MANIFEST)).expanduser()).resolve()
+    return locate_patchset(reference, project)[0]
 
 
 def _compose(patchset: PatchSet, base: Base) -> Composition:

@@ -17,6 +17,7 @@ from sparkctl.importer.scripts.script import LOCATION, Script
 from sparkctl.importer.scripts.stage import Stage
 
 _LONGEST_OUTPUT = 1 << 20
+_MOST_STARTS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,14 +65,26 @@ class Runner:
         command = [*self.script.interpreter, str(folder / self.script.path.name)]
         command += [word.replace("{root}", str(root)) for word in self.options.arguments]
         if self.bubblewrap:
-            sandbox = [self.bubblewrap, *self._view(layout).arguments(cwd)]
-            command, cwd = [*sandbox, *self.stage.helper("watch"), *command], Path("/")
-        exit_code, output = _execute(command, cwd, env, self.options.timeout)
+            exit_code, output = self._confined(self.bubblewrap, layout, command, cwd, env)
+        else:
+            exit_code, output = _execute(command, cwd, env, self.options.timeout)
         rows = self.stage.journal.read_text(errors="replace").splitlines()
         calls = [(kind, detail) for kind, _, detail in (row.partition("\t") for row in rows)]
         uncaptured = [call for call in calls if call[0] != "failure"] + self._stray_files()
         failures = [detail for kind, detail in calls if kind == "failure"]
         return Run(exit_code, output, uncaptured, failures)
+
+    def _confined(
+        self, bubblewrap: str, layout: Layout, command: list[str], cwd: Path, env: Mapping[str, str]
+    ) -> tuple[int | None, str]:
+        """A socket that closes before bubblewrap has covered it fails the start, so start again."""
+        view = self._view(layout)
+        for _ in range(_MOST_STARTS):
+            sandboxed = [bubblewrap, *view.arguments(cwd), *self.stage.helper("watch"), *command]
+            exit_code, output = _execute(sandboxed, Path("/"), env, self.options.timeout)
+            if exit_code is None or self.stage.started.exists():
+                break
+        return exit_code, output
 
     def _environment(self, root: Path, vllm_root: Path) -> dict[str, str]:
         env = self.stage.environment(root) | {"VLLM_ROOT": str(vllm_root)}

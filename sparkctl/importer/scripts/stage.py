@@ -91,6 +91,11 @@ class Stage:
     def journal(self) -> Path:
         return self.run / "journal"
 
+    @property
+    def started(self) -> Path:
+        """Appears once the sandbox is up."""
+        return self.run / "started"
+
     def build(self) -> None:
         programs = self.python.parent
         for folder in (programs, self.hooks, self.original):
@@ -137,6 +142,7 @@ class Stage:
             "WORKSPACE_DIR": str(self.workspace),
             "SPARKCTL_SCRATCH": str(self.site_packages),
             "SPARKCTL_JOURNAL": str(self.journal),
+            "SPARKCTL_STARTED": str(self.started),
         }
 
 

@@ -18,6 +18,7 @@ def survivors() -> list[str]:
 
 
 def main(command: list[str]) -> int:
+    Path(os.environ["SPARKCTL_STARTED"]).touch()
     try:
         status = subprocess.call(command)
     except OSError as error:
