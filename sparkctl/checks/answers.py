@@ -3,8 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from sparkctl.checks.client import Client, ProbeFailed, one_line
+from sparkctl.checks.client import Client
 from sparkctl.checks.config import ExpectedAnswer
+from sparkctl.checks.failures import ProbeFailed
+from sparkctl.checks.verdict import one_line
 
 
 def wrong_answers(client: Client, prompts: Sequence[ExpectedAnswer]) -> list[str]:

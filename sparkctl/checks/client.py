@@ -1,8 +1,5 @@
 """vLLM's HTTP interface, as the checks use it."""
 
-import json
-import re
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -10,10 +7,11 @@ from typing import Literal, TypeVar
 from pydantic import ValidationError
 
 from sparkctl.agent.messages import HttpReply
-from sparkctl.checks.prometheus import Metrics
+from sparkctl.checks.failures import BUSY, ProbeFailed, checked
+from sparkctl.checks.prometheus import Metrics, read_metrics
 from sparkctl.checks.replies import Choice, Completion, Counted, ModelCard, Models, Reply, Tokens
 from sparkctl.checks.server import Server
-from sparkctl.text import printable, redact
+from sparkctl.checks.verdict import one_line
 
 R = TypeVar("R", bound=Reply)
 Task = Literal["generate", "embed", "pool", "other"]
@@ -23,46 +21,7 @@ ROUTES: dict[Task, str] = {
     "pool": "/pooling",
 }
 CHAT = "/v1/chat/completions"
-_QUICK_TIMEOUT = 30
-
-
-class ProbeFailed(Exception):
-    """A request got no usable answer. `status` is 0 when it got none at all."""
-
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
-
-    @property
-    def unauthorized(self) -> bool:
-        return self.status in (401, 403)
-
-    @property
-    def busy(self) -> bool:
-        return self.status in (429, 503)
-
-    @property
-    def unsupported(self) -> bool:
-        # vLLM also says 400 when it can't write its own NaN as JSON.
-        return self.status in (400, 404, 405, 422, 501) and not re.search(r"\bnan\b", str(self))
-
-
-def one_line(text: str, width: int = 200) -> str:
-    """Text from a server, made fit for a summary."""
-    words = " ".join(redact(printable(text)).split())
-    return words if len(words) <= width else textwrap.wrap(words, width)[0] + "..."
-
-
-def checked(path: str, reply: HttpReply) -> HttpReply:
-    if reply.status == 200:
-        return reply
-    if reply.status == 0:
-        raise ProbeFailed(f"{path} gave no answer: {one_line(reply.error)}", 0)
-    try:
-        reason = str(json.loads(reply.body)["error"]["message"])
-    except (ValueError, KeyError, TypeError):
-        reason = reply.body[:2000].decode(errors="replace")
-    raise ProbeFailed(f"{path} answered {reply.status}: {one_line(reason)}", reply.status)
+_BUSY_PAUSES = (0.1, 0.2, 0.5, 1, 2, 4, 8)
 
 
 def parsed(path: str, body: bytes, shape: type[R]) -> R:
@@ -75,15 +34,7 @@ def parsed(path: str, body: bytes, shape: type[R]) -> R:
         raise ProbeFailed(message, 200) from error
 
 
-def read_metrics(server: Server) -> Metrics:
-    """Empty where the server offers none."""
-    reply = server.http("/metrics", timeout=_QUICK_TIMEOUT)
-    if reply.status in (401, 403, 404):
-        return Metrics()
-    return Metrics(checked("/metrics", reply).body.decode(errors="replace"))
-
-
-def read_model(server: Server, timeout: float = _QUICK_TIMEOUT) -> ModelCard:
+def read_model(server: Server, timeout: float) -> ModelCard:
     """The base model, which vLLM lists before any adapters."""
     reply = checked("/v1/models", server.http("/v1/models", timeout=timeout))
     return parsed("/v1/models", reply.body, Models).data[0]
@@ -101,8 +52,14 @@ class Client:
         return self.model.max_model_len or 2048
 
     def send(self, path: str, body: Mapping[str, object]) -> HttpReply:
+        """A full queue is the other clients' doing, so a request that it turns away waits."""
         request = {"model": self.model.id, **body}
-        return checked(path, self.server.http(path, request, timeout=self.timeout))
+        for pause in (0, *_BUSY_PAUSES):
+            self.server.sleep(pause)
+            reply = self.server.http(path, request, timeout=self.timeout)
+            if reply.status not in BUSY:
+                break
+        return checked(path, reply)
 
     def ask(self, path: str, shape: type[R], **body: object) -> R:
         return parsed(path, self.send(path, body).body, shape)

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from sparkctl.checks.client import one_line
 from sparkctl.checks.config import CommandCheck
 from sparkctl.checks.server import Server
-from sparkctl.checks.verdict import Verdict, failed, passed
+from sparkctl.checks.verdict import Verdict, failed, one_line, passed
 from sparkctl.text import counted
 
 CHECK = "commands"

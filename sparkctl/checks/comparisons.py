@@ -1,13 +1,15 @@
 """The checks that compare with a baseline: how each takes its sample, and when it tries again."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from sparkctl.checks import embeddings, output, performance, prefix_cache
-from sparkctl.checks.client import Client, ProbeFailed
+from sparkctl.checks.client import Client
 from sparkctl.checks.config import ChecksConfig
-from sparkctl.checks.evidence import Evidence
+from sparkctl.checks.evidence import Evidence, excused_if_undecided_before
+from sparkctl.checks.failures import ProbeFailed
+from sparkctl.checks.probes import embeddings as embeddings_probe
 from sparkctl.checks.probes import output as output_probe
 from sparkctl.checks.probes import performance as performance_probe
 from sparkctl.checks.probes.prefix_cache import CacheSample
@@ -33,6 +35,8 @@ class Comparison(Generic[S]):
     judge: Callable[[S, S | None], Verdict]
     doubts: Callable[[S], bool] = lambda _: False
     """Whether a failure on this sample may be bad luck, so that it must be seen again."""
+    has_floor: bool = False
+    """The playbook demands a result, so that no sample is a failure whatever the baseline did."""
 
     def run(self, client: Client, baseline: Evidence | None, attempts: int) -> Result:
         before: S | None = getattr(baseline, self.field, None)
@@ -49,15 +53,18 @@ class Comparison(Generic[S]):
                 again = unlucky or result.verdict.outcome == "inconclusive"
             if not again:
                 break
-        return result
+        return replace(result, verdict=excused_if_undecided_before(result.verdict, baseline))
 
     def _unanswered(self, failure: ProbeFailed, baseline: Evidence | None) -> Verdict:
-        sampled = getattr(baseline, self.field, None) is not None
-        if failure.unsupported and not sampled:
+        if failure.busy:
+            return inconclusive(self.check, str(failure))
+        verdict = failed(self.check, str(failure))
+        if self.has_floor or getattr(baseline, self.field, None) is not None:
+            return verdict
+        if failure.unsupported:
             return skipped(self.check, f"the server does not take its requests: {failure}")
-        verdict = (inconclusive if failure.busy else failed)(self.check, str(failure))
-        alike = baseline and not sampled and baseline.outcome(self.check) == verdict.outcome
-        return verdict.excused(AS_BEFORE) if alike else verdict
+        failed_before = baseline and baseline.outcome(self.check) == "fail"
+        return verdict.excused(AS_BEFORE) if failed_before else verdict
 
 
 def comparisons(client: Client, config: ChecksConfig) -> list[Comparison[Any]]:
@@ -68,6 +75,7 @@ def comparisons(client: Client, config: ChecksConfig) -> list[Comparison[Any]]:
         lambda before, attempt: prefix_cache.measure(client, before, attempt),
         lambda after, before: prefix_cache.judge(config.prefix_cache, after, before),
         doubts=lambda sample: not sample.quiet,
+        has_floor=bool(config.prefix_cache.min_hit_ratio),
     )
     text: Comparison[output_probe.OutputSample] = Comparison(
         output.CHECK,
@@ -75,10 +83,10 @@ def comparisons(client: Client, config: ChecksConfig) -> list[Comparison[Any]]:
         lambda before, _: output_probe.measure(client, before, sampling=config.output.sampling),
         lambda after, before: output.judge(config.output, after, before),
     )
-    vectors: Comparison[embeddings.EmbeddingSample] = Comparison(
+    vectors: Comparison[embeddings_probe.EmbeddingSample] = Comparison(
         output.CHECK,
         "embeddings",
-        lambda *_: embeddings.measure(client),
+        lambda *_: embeddings_probe.measure(client),
         lambda after, before: embeddings.judge(config.output, after, before),
     )
     speed: Comparison[performance_probe.PerformanceSample] = Comparison(

@@ -2,7 +2,7 @@
 
 import time
 
-from sparkctl.checks.client import ProbeFailed, read_metrics
+from sparkctl.checks.prometheus import glance_at_metrics
 from sparkctl.checks.server import Server
 from sparkctl.text import counted
 
@@ -17,9 +17,6 @@ def drain(server: Server, timeout: float) -> int:
 
 
 def _in_flight(server: Server) -> int:
-    try:
-        metrics = read_metrics(server)
-    except ProbeFailed:
-        return 0
+    metrics = glance_at_metrics(server)
     gauges = ("vllm:num_requests_running", "vllm:num_requests_waiting")
     return round(sum(metrics.total(gauge) or 0 for gauge in gauges))

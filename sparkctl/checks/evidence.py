@@ -2,12 +2,12 @@
 
 from pydantic import ValidationError
 
-from sparkctl.checks.embeddings import EmbeddingSample
+from sparkctl.checks.probes.embeddings import EmbeddingSample
 from sparkctl.checks.probes.output import OutputSample
 from sparkctl.checks.probes.performance import PerformanceSample
 from sparkctl.checks.probes.prefix_cache import CacheSample
 from sparkctl.checks.probes.texts import EDITION
-from sparkctl.checks.verdict import Outcome, Record, Verdict
+from sparkctl.checks.verdict import AS_BEFORE, Outcome, Record, Verdict
 
 FORMAT = 1
 """Raised only when a field changes its meaning. A new field has a default instead."""
@@ -39,3 +39,9 @@ class Evidence(Record):
 
     def compares_with(self, other: "Evidence") -> bool:
         return (self.model, self.edition) == (other.model, other.edition)
+
+
+def excused_if_undecided_before(verdict: Verdict, baseline: Evidence | None) -> Verdict:
+    """A check that stays inconclusive stops a release, unless it did so on the baseline too."""
+    alike = baseline and baseline.outcome(verdict.check) == verdict.outcome == "inconclusive"
+    return verdict.excused(AS_BEFORE) if alike and verdict.blocking else verdict

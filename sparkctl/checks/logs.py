@@ -2,33 +2,24 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from sparkctl.checks.causes import split_prefix
-from sparkctl.checks.client import CHAT, ROUTES, Client, ProbeFailed, one_line
+from sparkctl.checks.client import CHAT, ROUTES, Client
 from sparkctl.checks.config import LogsConfig
+from sparkctl.checks.expectation import Expectation
+from sparkctl.checks.failures import ProbeFailed
 from sparkctl.checks.server import Server
-from sparkctl.checks.verdict import Verdict, failed, passed, skipped
+from sparkctl.checks.verdict import Verdict, failed, one_line, passed, skipped
 
 CHECK = "logs"
-
-
-@dataclass(frozen=True)
-class Expectation:
-    """What an applied patch set should leave in the log."""
-
-    patchset: str
-    exercise: Sequence[Mapping[str, object]] = ()
-    confirm: Sequence[str] = ()
-    forbid: Sequence[str] = ()
 
 
 def exercise(client: Client, expectations: Sequence[Expectation]) -> Verdict | None:
     """Send the requests that make the patched paths run. A verdict means that one failed."""
     for expectation in expectations:
         for request in expectation.exercise:
-            path = _route(request)
-            if (path == ROUTES["embed"]) == (client.task == "generate"):
+            path = _route(client, request)
+            if path is None:
                 continue
             client.server.progress(f"exercising {expectation.patchset}")
             try:
@@ -38,10 +29,11 @@ def exercise(client: Client, expectations: Sequence[Expectation]) -> Verdict | N
     return None
 
 
-def _route(request: Mapping[str, object]) -> str:
-    if "input" in request:
-        return ROUTES["embed"]
-    return CHAT if "messages" in request else ROUTES["generate"]
+def _route(client: Client, request: Mapping[str, object]) -> str | None:
+    """None for a request that is meant for another kind of model."""
+    if ("input" in request) == (client.task == "generate"):
+        return None
+    return CHAT if "messages" in request else ROUTES.get(client.task)
 
 
 def search(

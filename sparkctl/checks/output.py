@@ -7,10 +7,9 @@ import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 
-from sparkctl.checks.client import one_line
 from sparkctl.checks.config import OutputConfig
-from sparkctl.checks.probes.output import OutputSample, Recollection
-from sparkctl.checks.verdict import AS_BEFORE, NO_BASELINE, Row, Verdict, failed, passed
+from sparkctl.checks.probes.output import Chat, OutputSample, Recollection
+from sparkctl.checks.verdict import AS_BEFORE, Row, Verdict, basis, failed, one_line, passed
 
 CHECK = "output"
 # In nats a token. A sound model of 135M scores the passage at 2.1, and a garbled one at 6.
@@ -30,14 +29,16 @@ _PARTS = {
 def judge(config: OutputConfig, after: OutputSample, before: OutputSample | None) -> Verdict:
     faults = dict(_faults(after))
     old_faults = dict(_faults(before)) if before else {}
-    problems = [fault for kind, fault in faults.items() if kind not in old_faults]
+    problems = [fault for kind, fault in faults.items() if not _is_old(kind, after, before)]
     if before and "nonsense" in old_faults:
         # What a broken model says is chaotic, and no standard for anything.
         problems = [] if "nonsense" in faults else problems
     elif before and "nonsense" not in faults:
-        problems += _regressions(config, after, before, trusted=not old_faults)
+        # A faulty sampler has no say in greedy answers.
+        trusted = not old_faults.keys() & {"gap", "cached"}
+        problems += _regressions(config, after, before, trusted=trusted)
     if problems:
-        verdict = failed(CHECK, "; ".join(problems) + ("" if before else f" ({NO_BASELINE})"))
+        verdict = failed(CHECK, "; ".join(problems) + basis(before))
     elif faults:
         verdict = failed(CHECK, "; ".join(faults.values())).excused(AS_BEFORE)
     else:
@@ -46,7 +47,7 @@ def judge(config: OutputConfig, after: OutputSample, before: OutputSample | None
     numbers = {
         "loss": loss,
         "baseline_loss": old_loss,
-        "decode_gap": decode_gap(after),
+        "decode_gap": _decode_gap(after),
         "known_answers": after.known_answers,
         "draws_outside": after.draws.outside if after.draws and after.draws.count else None,
     }
@@ -54,7 +55,7 @@ def judge(config: OutputConfig, after: OutputSample, before: OutputSample | None
     return verdict.showing(numbers, *([row] if loss is not None else []))
 
 
-def decode_gap(sample: OutputSample) -> float | None:
+def _decode_gap(sample: OutputSample) -> float | None:
     """How far decoding strays from a prefill of the same tokens, in nats a token."""
     decoded = [logprob for each in sample.continuations for logprob in each.logprobs]
     scores = sample.own_scores
@@ -74,7 +75,7 @@ def _loss(sample: OutputSample) -> float | None:
 
 def _faults(sample: OutputSample) -> Iterator[tuple[str, str]]:
     """What is wrong by any standard, each under a name."""
-    loss, gap, draws = _loss(sample), decode_gap(sample), sample.draws
+    loss, gap, draws = _loss(sample), _decode_gap(sample), sample.draws
     # Some chat models score plain text badly, so a high loss alone proves nothing.
     if not sample.known_answers and not sample.dummy_weights and (loss or 99) > _NONSENSE_LOSS:
         first = sample.continuations[0]
@@ -90,6 +91,17 @@ def _faults(sample: OutputSample) -> Iterator[tuple[str, str]]:
         yield "greedy", "sampling always picks the likeliest token"
 
 
+def _is_old(kind: str, after: OutputSample, before: OutputSample | None) -> bool:
+    """Whether the baseline had that fault too, and about as badly."""
+    if before is None:
+        return False
+    gap, old_gap = _decode_gap(after), _decode_gap(before)
+    if kind != "gap" or gap is None or old_gap is None:
+        return kind in dict(_faults(before))
+    # A gap that lies at the limit crosses it by chance.
+    return gap <= _RELATIVE_GAP + (2 * old_gap if old_gap > _ABSOLUTE_GAP else old_gap)
+
+
 def _regressions(
     config: OutputConfig, after: OutputSample, before: OutputSample, *, trusted: bool
 ) -> Iterator[str]:
@@ -101,7 +113,7 @@ def _regressions(
         if _surely_lower(after.passage, before.passage, config.max_loss_increase):
             yield f"the loss on a fixed text rose from {_loss(before):.2f} to {_loss(after):.2f}"
         improved |= _surely_lower(before.passage, after.passage, config.max_loss_increase)
-    gap, old_gap = decode_gap(after), decode_gap(before)
+    gap, old_gap = _decode_gap(after), _decode_gap(before)
     if gap and old_gap is not None and _RELATIVE_GAP + 2 * old_gap < gap <= _ABSOLUTE_GAP:
         yield f"decoding strays from prefill by {gap:.2f} nats a token, up from {old_gap:.2f}"
     now, then = after.recall, before.recall
@@ -110,6 +122,8 @@ def _regressions(
     # A release that mends the model is meant to change what it says.
     if trusted and not improved:
         yield from _changed_answers(after, before)
+    if after.chat and before.chat:
+        yield from _broken_chat(after.chat, before.chat)
 
 
 def _changed_answers(after: OutputSample, before: OutputSample) -> Iterator[str]:
@@ -123,12 +137,13 @@ def _changed_answers(after: OutputSample, before: OutputSample) -> Iterator[str]
         if new.tokens and new.tokens == old.tokens and new.text != old.text:
             yield f"the same tokens now read '{one_line(new.text, 40)}'"
             break
-    if after.chat and before.chat:
-        if before.chat.text.strip() and not after.chat.text.strip():
-            yield "chat answers are empty"
-        end = before.chat.end_token
-        if end is not None and end in after.chat.tokens[:-1]:
-            yield "chat answers run on past the token that ended them"
+
+
+def _broken_chat(now: Chat, then: Chat) -> Iterator[str]:
+    if then.text.strip() and not now.text.strip():
+        yield "chat answers are empty"
+    if then.end_token in now.tokens[:-1]:
+        yield "chat answers run on past the token that ended them"
 
 
 def _forgot(now: Recollection, then: Recollection) -> bool:
@@ -154,4 +169,4 @@ def _describe(after: OutputSample, before: OutputSample | None) -> str:
         pairs = list(zip(after.continuations, before.continuations, strict=False))
         same = sum(new.text == old.text for new, old in pairs)
         parts.append(f"{same} of {len(pairs)} greedy answers unchanged")
-    return ", ".join(parts) + ("" if before else f" ({NO_BASELINE})")
+    return ", ".join(parts) + basis(before)

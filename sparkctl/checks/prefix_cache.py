@@ -7,9 +7,9 @@ from sparkctl.checks.probes import prefix_cache as probes
 from sparkctl.checks.probes.prefix_cache import CacheSample
 from sparkctl.checks.verdict import (
     AS_BEFORE,
-    NO_BASELINE,
     Row,
     Verdict,
+    basis,
     failed,
     inconclusive,
     passed,
@@ -22,6 +22,8 @@ _TRAFFIC_HINT = "With --enable-prompt-tokens-details, vLLM counts each request's
 _SOUND = 0.9
 # From 4 blocks to 11: no common divisor makes a lost block look like a larger step.
 _LONGER = 2.75
+# Where blocks are this small, two random prompts can begin with the same one.
+_BY_CHANCE = 4
 
 
 def measure(client: Client, before: CacheSample | None, attempt: int) -> CacheSample:
@@ -64,7 +66,8 @@ def _one_step(sample: CacheSample) -> int:
 
 def judge(config: PrefixCacheConfig, after: CacheSample, before: CacheSample | None) -> Verdict:
     if not shares(after):
-        return _unmeasured(config, after, before)
+        reason = after.obstacle or "the model's longest prompt is too short to be sure of a hit"
+        return unmeasured(config, reason, before)
     probe, step = after.longest, hit_step(after)
     earlier = {each.length: each.repeat.low for each in (before.probes if before else ())}
     comparable = earlier.get(probe.length)
@@ -86,10 +89,11 @@ def judge(config: PrefixCacheConfig, after: CacheSample, before: CacheSample | N
 def _phantom(sample: CacheSample) -> str:
     """How blocks were served that can't be the right ones, if any were."""
     for probe in sample.probes:
-        overreach = probe.extension and probe.extension.low > probe.length
-        if probe.cold.low or overreach or (probe.altered and probe.altered.low):
+        past_the_prompt = probe.extension.low - probe.length if probe.extension else 0
+        altered = probe.altered.low if probe.altered else 0
+        if max(probe.cold.low, past_the_prompt, altered) > _BY_CHANCE:
             return "tokens that were never sent hit the cache"
-        if probe.shifted and probe.shifted.low:
+        if probe.shifted and probe.shifted.low > _BY_CHANCE:
             return "blocks hit the cache at another position than their own"
     return ""
 
@@ -108,9 +112,8 @@ def _conclude(config: PrefixCacheConfig, after: CacheSample, before: CacheSample
     sound = reaches(after, floor)
     was_sound = reaches(before, floor) if before and shares(before) else True
     excusable = was_sound is False and config.min_hit_ratio is None
-    basis = "" if before else f" ({NO_BASELINE})"
     if sound is False:
-        summary = f"under {floor:.0%} of the expected hits: {counts}{basis}"
+        summary = f"under {floor:.0%} of the expected hits: {counts}{basis(before)}"
         verdict = failed(CHECK, summary, _TRACE_HINT)
         return verdict.excused(AS_BEFORE) if excusable else verdict
     if not (sound and held):
@@ -119,13 +122,12 @@ def _conclude(config: PrefixCacheConfig, after: CacheSample, before: CacheSample
         return verdict.excused("the baseline was no better") if no_better else verdict
     if phantom:
         return failed(CHECK, f"{phantom}: {counts}").excused(AS_BEFORE)
-    return passed(CHECK, counts + basis)
+    return passed(CHECK, counts + basis(before))
 
 
-def _unmeasured(
-    config: PrefixCacheConfig, after: CacheSample, before: CacheSample | None
+def unmeasured(
+    config: PrefixCacheConfig, reason: str, before: CacheSample | None = None
 ) -> Verdict:
-    reason = after.obstacle or "the model's longest prompt is too short to be sure of a hit"
     if before and any(probe.repeat.low for probe in before.probes):
         return failed(CHECK, f"{reason}; before, {_describe(before)}")
     if config.min_hit_ratio:

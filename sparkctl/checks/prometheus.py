@@ -4,8 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from sparkctl.checks.failures import ProbeFailed, checked
+from sparkctl.checks.server import Server
+
 if TYPE_CHECKING:
     from prometheus_client.samples import Sample
+
+_TIMEOUT = 30
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,16 @@ class Metrics:
         return int(value) or None if value.isdecimal() else None
 
     @property
-    def capacity(self) -> int | None:
-        """Of the KV cache, in tokens."""
-        return self.cache_number("kv_cache_size_tokens") or self.capacity_in_blocks
+    def caching_is_off(self) -> bool:
+        return self.cache_setting("enable_prefix_caching") == "False"
+
+    @property
+    def block_size(self) -> int:
+        return self.cache_number("block_size") or 16
+
+    @property
+    def capacity_tokens(self) -> int | None:
+        return self.cache_number("kv_cache_size_tokens")
 
     @property
     def capacity_in_blocks(self) -> int | None:
@@ -59,3 +71,19 @@ class Metrics:
     @property
     def has_drafter(self) -> bool:
         return bool(self.series("vllm:spec_decode_num_drafts_total"))
+
+
+def read_metrics(server: Server) -> Metrics:
+    """Empty where the server offers none."""
+    reply = server.http("/metrics", timeout=_TIMEOUT)
+    if reply.status in (401, 403, 404):
+        return Metrics()
+    return Metrics(checked("/metrics", reply).body.decode(errors="replace"))
+
+
+def glance_at_metrics(server: Server) -> Metrics:
+    """Empty also where /metrics is broken: for those who can do without it."""
+    try:
+        return read_metrics(server)
+    except ProbeFailed:
+        return Metrics()

@@ -5,15 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from sparkctl.checks import commands, health, logs, output, thresholds
+from sparkctl.checks import commands, logs, output, prefix_cache, thresholds, watch
 from sparkctl.checks.answers import wrong_answers
-from sparkctl.checks.client import Client, ProbeFailed, connect
+from sparkctl.checks.client import Client, connect
 from sparkctl.checks.comparisons import Comparison, Result, comparisons
 from sparkctl.checks.config import CHECK_NAMES, ChecksConfig
 from sparkctl.checks.evidence import Evidence
-from sparkctl.checks.logs import Expectation
+from sparkctl.checks.expectation import Expectation
+from sparkctl.checks.failures import ProbeFailed
 from sparkctl.checks.server import Server
-from sparkctl.checks.verdict import Row, Verdict, failed, skipped
+from sparkctl.checks.verdict import Verdict, failed, skipped
 
 _COMPARED = ("prefix_cache", "output", "performance")
 
@@ -26,10 +27,6 @@ class Judgement:
     @property
     def passed(self) -> bool:
         return not any(verdict.blocking for verdict in self.verdicts)
-
-    @property
-    def rows(self) -> tuple[Row, ...]:
-        return tuple(row for verdict in self.verdicts for row in verdict.rows)
 
 
 def measure_baseline(server: Server, config: ChecksConfig) -> Evidence | None:
@@ -71,17 +68,17 @@ def judge(
         verdicts.append(verdict)
         on_verdict(verdict)
 
-    watch = health.Watch(server)
-    watch.fault()
+    watched = watch.WatchedServer(server)
+    watched.fault()  # the first look, which the later ones are held to
     run = None
     try:
-        run = _Run(connect(server, config.health.request_timeout), config, baseline)
+        run = _Run(connect(watched, config.health.request_timeout), config, baseline)
         for verdict in run.verdicts(expectations):
             report(verdict)
         run.require_life()
-        breakdown = watch.fault()
+        breakdown = watched.fault()
     except ProbeFailed as failure:
-        breakdown = watch.explain(failure)
+        breakdown = watched.explain(failure)
     if breakdown:
         report(breakdown)
     evidence = run.evidence if run else Evidence()
@@ -98,20 +95,20 @@ class _Run:
         self.baseline = baseline if baseline and baseline.compares_with(self.evidence) else None
 
     def baseline_verdicts(self) -> Iterator[Verdict]:
-        first_metrics = self.client.metrics()
+        first_metrics = self.client.metrics() if self.config.runs("metrics") else None
         for comparison in comparisons(self.client, self.config):
             self.client.server.progress(f"measuring the baseline: {comparison.check}")
             result = self._compare(comparison)
             if result.error and result.error.status == 0:
                 return
             yield result.verdict
-        if self.config.runs("metrics"):
+        if first_metrics:
             yield thresholds.run(self.client, self.config, first_metrics, None)
 
     def verdicts(self, expectations: Sequence[Expectation]) -> Iterator[Verdict]:
         client, config, server = self.client, self.config, self.client.server
         if self.baseline and self.baseline.task != client.task:
-            yield failed(health.CHECK, f"the server no longer does its task, {self.baseline.task}")
+            yield failed(watch.CHECK, f"the server no longer does its task, {self.baseline.task}")
             return
         first_metrics = client.metrics() if config.runs("metrics") else None
         unexercised = logs.exercise(client, expectations) if config.runs("logs") else None
@@ -140,15 +137,19 @@ class _Run:
         suited = {each.check: each for each in comparisons(self.client, self.config)}
         for check in filter(self.config.runs, _COMPARED):
             self.client.server.progress(f"checking {check}")
-            result = Result(skipped(check, "it does not apply to this kind of model"))
-            if check in suited:
-                result = self._compare(suited[check])
+            result = self._compare(suited[check]) if check in suited else self._unsuited(check)
             if check == output.CHECK and not result.verdict.blocking:
                 yield self._with_own_prompts(result.verdict)
             else:
                 yield result.verdict
             if result.error:
                 self.require_life()
+
+    def _unsuited(self, check: str) -> Result:
+        reason = "it does not apply to this kind of model"
+        if check == prefix_cache.CHECK:
+            return Result(prefix_cache.unmeasured(self.config.prefix_cache, reason))
+        return Result(skipped(check, reason))
 
     def _with_own_prompts(self, verdict: Verdict) -> Verdict:
         problems = wrong_answers(self.client, self.config.output.prompts)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from sparkctl.checks.client import Client
 from sparkctl.checks.config import ChecksConfig, MetricThreshold
-from sparkctl.checks.evidence import Evidence
+from sparkctl.checks.evidence import Evidence, excused_if_undecided_before
 from sparkctl.checks.prometheus import Metrics
-from sparkctl.checks.verdict import AS_BEFORE, Verdict, failed, inconclusive, passed
+from sparkctl.checks.verdict import Verdict, failed, inconclusive, passed
 
 CHECK = "metrics"
 
@@ -17,9 +17,8 @@ def run(client: Client, config: ChecksConfig, first: Metrics, baseline: Evidence
         client.server.sleep(attempt / 4)
         verdict = judge(config.metrics, first, client.metrics())
         if verdict.outcome != "inconclusive":
-            return verdict
-    undecided_before = baseline and baseline.outcome(CHECK) == "inconclusive"
-    return verdict.excused(AS_BEFORE) if undecided_before else verdict
+            break
+    return excused_if_undecided_before(verdict, baseline)
 
 
 def judge(thresholds: Sequence[MetricThreshold], first: Metrics, last: Metrics) -> Verdict:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from sparkctl.text import printable, redact
+
 Outcome = Literal["pass", "fail", "inconclusive", "skipped"]
 
 
@@ -61,7 +63,19 @@ class Verdict(Record):
 
 
 AS_BEFORE = "as before this release"
-NO_BASELINE = "no baseline, so judged on absolute criteria"
+
+
+def basis(before: Record | None) -> str:
+    """How a summary ends when there was nothing to compare with."""
+    return "" if before else " (no baseline, so judged on absolute criteria)"
+
+
+def one_line(text: str, width: int = 200) -> str:
+    """Text from a server, made fit for a summary. A key that is cut in two can't be redacted."""
+    words = " ".join(redact(printable(text)).split())
+    if len(words) <= width:
+        return words
+    return (words[: width + 1].rpartition(" ")[0] or words[:width]) + "..."
 
 
 def passed(check: str, summary: str) -> Verdict:

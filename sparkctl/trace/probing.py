@@ -4,8 +4,9 @@ import secrets
 from collections.abc import Sequence
 
 from sparkctl.checks import Server
-from sparkctl.checks.client import ROUTES, Client, ProbeFailed, connect
-from sparkctl.checks.probes.texts import passage_tokens
+from sparkctl.checks.client import ROUTES, Client, connect
+from sparkctl.checks.failures import ProbeFailed
+from sparkctl.checks.probes.texts import vocabulary_of
 from sparkctl.errors import SparkctlError
 from sparkctl.trace.diagnosis import diagnose
 from sparkctl.trace.model import Probe, Store, Trace
@@ -30,7 +31,7 @@ def trace_server(server: Server, tokens: int | None = None) -> Trace:
 
 def _trace(client: Client, tokens: int | None) -> Trace:
     session = _Session(client)
-    vocabulary = sorted(set(passage_tokens(client)))
+    vocabulary = vocabulary_of(client)
     session.send(vocabulary[:2], "layout")
     layout = next((entry.layout for entry in session.entries if entry.layout), None)
     if layout is None:

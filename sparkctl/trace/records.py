@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from pydantic import ValidationError
 
-from sparkctl.checks.client import one_line
-from sparkctl.checks.verdict import Record
+from sparkctl.checks.verdict import Record, one_line
 from sparkctl.errors import SparkctlError
 from sparkctl.text import REDACTED
 from sparkctl.trace.model import Layout, Lookup, Store
@@ -67,5 +66,6 @@ def _parsed(text: str) -> Entry:
 
 
 def _unreadable(text: str) -> SparkctlError:
-    hint = "A key of this host is so short that hiding it spoils the log." * (REDACTED in text)
-    return SparkctlError(f"the tracer's log is damaged: {one_line(text)}", hint)
+    hint = "A key of this host is so short that hiding it spoils the log."
+    message = f"the tracer's log is damaged: {one_line(text)}"
+    return SparkctlError(message, hint if REDACTED in text else "")

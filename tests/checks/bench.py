@@ -42,6 +42,23 @@ class StandinServer(LocalServer):
         return self
 
 
+class Intercepted:
+    """A server whose requests `intercept(path, body)` may answer first. It never sleeps."""
+
+    def __init__(self, server, intercept):
+        self._server = server
+        self._intercept = intercept
+
+    def __getattr__(self, name):
+        return getattr(self._server, name)
+
+    def http(self, path, body=None, *, timeout):
+        return self._intercept(path, body or {}) or self._server.http(path, body, timeout=timeout)
+
+    def sleep(self, seconds):
+        pass
+
+
 def verdict_of(server, config, baseline=None, expectations=(), **options):
     [verdict] = judge(server, config, expectations, baseline, **options).verdicts
     return verdict

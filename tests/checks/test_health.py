@@ -1,11 +1,14 @@
 import os
 import signal
+import threading
 
 import pytest
 
 from sparkctl.agent.messages import HttpReply, ServiceStatus
-from sparkctl.checks import ChecksConfig, await_health, drain, measure_baseline, preflight
+from sparkctl.checks import ChecksConfig, await_health, drain, judge, measure_baseline, preflight
 from sparkctl.errors import Refused
+from sparkctl.transport.client import HostError
+from tests.checks.bench import Intercepted, only
 from tests.support import standin
 from tests.support.standin.patchsets import ENGINE
 
@@ -126,3 +129,60 @@ def test_any_ranks_exit_is_seen_within_two_seconds(monkeypatch):
     verdict = await_health(server, DEFAULTS, replaces={})
     assert verdict.summary.startswith("the server on worker exited: torch.OutOfMemoryError")
     assert 600 <= server.clock < 601
+
+
+class HeldUp(Intercepted):
+    """Two ranks, whose first completion waits until it is `let_go`. `worker` is asked meanwhile."""
+
+    def __init__(self, worker):
+        scripted = Scripted(self._statuses)
+        scripted.pages["/v1/models"] = b'{"data": [{"id": "model"}]}'
+        scripted.pages["/v1/completions"] = b'{"choices": [{"text": "Hi"}]}'
+        super().__init__(scripted, self._hold)
+        self.let_go = threading.Event()
+        self._worker = worker
+        self._holding = False
+
+    def _hold(self, path, body):
+        if body:
+            self._holding = True
+            self.let_go.wait()
+            self._holding = False
+
+    def _statuses(self, clock):
+        return {"head": NEW, "worker": self._worker(self) if self._holding else NEW}
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    monkeypatch.setattr("sparkctl.checks.watch._LOOK_EVERY", 0.001)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda server: await_health(server, DEFAULTS, replaces={}),
+        lambda server: judge(server, only("output"), [], None).verdicts[-1],
+    ],
+    ids=["health", "later"],
+)
+def test_a_workers_exit_is_seen_while_a_request_hangs(eager, check):
+    server = HeldUp(lambda _: ServiceStatus(False))
+    verdict = check(server)
+    server.let_go.set()
+    assert verdict.blocking
+    assert verdict.summary.startswith("the server on worker exited: torch.OutOfMemoryError")
+
+
+def test_a_slow_request_outlasts_looks_that_find_nothing_or_fail(eager):
+    answers = [NEW, HostError("docker did not answer", "AgentError"), NEW]
+
+    def worker(server):
+        if not answers:
+            server.let_go.set()
+            return NEW
+        if isinstance(answer := answers.pop(), HostError):
+            raise answer
+        return answer
+
+    assert await_health(HeldUp(worker), DEFAULTS, replaces={}).outcome == "pass"

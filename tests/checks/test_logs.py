@@ -24,6 +24,11 @@ def test_verdict(expectations, found, expected, summary):
     assert (standing(verdict), verdict.summary) == (expected, summary)
 
 
+def test_a_long_line_is_not_cut_inside_a_word_that_may_be_a_key():
+    verdict = logs.judge([FIX], {"engaged": "fix engaged" + " with" * 28 + " sk-0123-456789"})
+    assert verdict.summary.endswith(" with...")
+
+
 def test_a_missing_confirmation_shows_how_to_waive_it():
     assert "patchsets: [{name: fix, confirm: false}]" in logs.judge([FIX], {}).hint
 

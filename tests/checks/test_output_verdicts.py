@@ -61,6 +61,8 @@ SOUND = sample()
 GARBAGE = babbling(6.2)
 DUMMY = babbling(10.8, dummy_weights=True)
 LOOSE_TOP_K = sample(draws=Draws(count=64, outside=20))
+STRAYING = sample(own_scores=scores(-1.1))
+RUNNING_ON = Chat(text="Paris. And", tokens=(7, 8, 2, 5))
 
 CASES = {
     "as it was": (SOUND, SOUND, "pass"),
@@ -96,6 +98,13 @@ CASES = {
         sample(own_scores=scores(-0.7)),
         "pass",
     ),
+    "it strayed before, as far": (STRAYING, sample(own_scores=scores(-1.2)), "fail, warning"),
+    "it strayed before, and now much further": (STRAYING, sample(own_scores=scores(-5)), "fail"),
+    "it hovers about the limit": (
+        sample(own_scores=scores(-0.98)),
+        sample(own_scores=scores(-1.02)),
+        "fail, warning",
+    ),
     "long prompts are forgotten": (SOUND, sample(recall=recall(WRONG, WRONG)), "fail"),
     "but were barely recalled": (
         sample(recall=recall(UNSURE, UNSURE)),
@@ -105,6 +114,11 @@ CASES = {
     "the cache serves wrong values": (None, sample(recall=recall(SURE, WRONG)), "fail"),
     "top_k is ignored": (SOUND, LOOSE_TOP_K, "fail"),
     "top_k was ignored before too": (LOOSE_TOP_K, LOOSE_TOP_K, "fail, warning"),
+    "which hides no worse answers": (
+        LOOSE_TOP_K,
+        sample(draws=LOOSE_TOP_K.draws, inherited_scores=scores(-2)),
+        "fail",
+    ),
     "one stray draw": (SOUND, sample(draws=Draws(count=64, outside=1)), "pass"),
     "sampling is greedy": (
         SOUND,
@@ -112,7 +126,8 @@ CASES = {
         "fail",
     ),
     "the detokenizer changed": (SOUND, sample(continuations=answers(" FridayĠ", " blue")), "fail"),
-    "chat runs on": (SOUND, sample(chat=Chat(text="Paris. And", tokens=(7, 8, 2, 5))), "fail"),
+    "chat runs on": (SOUND, sample(chat=RUNNING_ON), "fail"),
+    "even in a better model": (SOUND, sample(chat=RUNNING_ON, passage=passage(1.5)), "fail"),
     "chat is empty": (SOUND, sample(chat=Chat(text="")), "fail"),
     "chat is gone": (SOUND, sample(chat=None), "fail"),
     "a base model has no chat": (sample(chat=None), sample(chat=None), "pass"),

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from sparkctl.checks import measure_baseline
@@ -11,6 +13,12 @@ CACHE = only("prefix_cache")
 DRAFTER = "--speculative-config=mtp"
 DETAILS = "--enable-prompt-tokens-details"
 slow = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    """On a busy machine, the time limit would leave a count blurred."""
+    monkeypatch.setattr("sparkctl.checks.probes.hit_counter._NARROWING_SECONDS", math.inf)
 
 
 def test_zero_hits_with_health_at_200_fail(server, stock_baseline):

@@ -86,6 +86,12 @@ CASES = {
         "fail",
     ),
     "a cold prompt hits": (SOUND, PHANTOM, {}, "fail"),
+    "blocks of one token match by chance": (
+        None,
+        sample(probe(520, 519, cold=1, extension=521, shifted=1, altered=2), block=1),
+        {},
+        "pass",
+    ),
     "a cold prompt hit before too": (PHANTOM, PHANTOM, {}, "fail, warning"),
     "which hides no loss": (PHANTOM, sample(probe(520, 128, cold=128)), {}, "fail"),
     "switched off": (OFF, OFF, {}, "skipped"),

@@ -1,10 +1,21 @@
+import itertools
 import json
+import math
+import subprocess
+import sys
 
 import pytest
 
 from sparkctl.agent.messages import HttpReply
-from sparkctl.checks import ChecksConfig, Evidence, await_health, judge, measure_baseline
-from tests.checks.bench import only, standing, verdict_of
+from sparkctl.checks import (
+    ChecksConfig,
+    Evidence,
+    Expectation,
+    await_health,
+    judge,
+    measure_baseline,
+)
+from tests.checks.bench import Intercepted, only, standing, verdict_of
 from tests.support import standin
 from tests.support.standin.patchsets import ENGINE
 
@@ -30,7 +41,8 @@ def test_a_server_with_a_key_passes_against_its_stored_evidence(server):
         "performance": "pass",
         "logs": "skipped",
     }
-    assert [row.name for row in second.rows if row.before and row.after] == [
+    rows = [row for verdict in second.verdicts for row in verdict.rows]
+    assert [row.name for row in rows if row.before and row.after] == [
         "prefix cache hits",
         "loss on a fixed text",
         "KV capacity",
@@ -60,52 +72,100 @@ def test_every_check_runs_after_a_failure_and_one_can_be_accepted(server, stock_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("trouble", "said"), [("1 / 0", "ZeroDivisionError"), ("time.sleep(3600)", "no answer")]
-)
-def test_an_engine_that_breaks_down_meanwhile_cant_be_accepted(server, trouble, said):
-    on_sampling = f'if request.get("top_k") and {trouble}:'
-    server.patch(standin.edit("trouble", ENGINE, "if envs.FREEZE:", on_sampling)).serve()
-    config = only("output", health={"request_timeout": 3})
-    judgement = judge(server, config, [], None, accept=["output", "health"])
+def test_an_engine_that_dies_meanwhile_cant_be_accepted(server):
+    server.patch(
+        standin.edit("dies", ENGINE, "if envs.FREEZE:", 'if "top_k" in request and 1 / 0:')
+    )
+    judgement = judge(server.serve(), only("output"), [], None, accept=["output", "health"])
     assert standings(judgement) == {"output": "fail, warning", "health": "fail"}
-    assert said in judgement.verdicts[-1].summary
+    assert "ZeroDivisionError" in judgement.verdicts[-1].summary
 
 
-class Rejecting:
-    """Answers the first few cache probes with an error."""
+def test_nor_can_one_that_freezes(server):
+    frozen = False
 
-    def __init__(self, server, status, times):
-        self._server = server
-        self._status = status
-        self.left = times
+    def freeze_on_sampling(path, body):
+        nonlocal frozen
+        frozen |= "top_k" in body
+        return HttpReply(0, error="no answer within 300 s") if frozen and body else None
 
-    def __getattr__(self, name):
-        return getattr(self._server, name)
+    freezing = Intercepted(server.serve(), freeze_on_sampling)
+    judgement = judge(freezing, only("output"), [], None, accept=["output", "health"])
+    assert standings(judgement) == {"output": "fail, warning", "health": "fail"}
+    assert "frozen" in judgement.verdicts[-1].hint
 
-    def http(self, path, body=None, *, timeout):
-        if self.left and isinstance((body or {}).get("prompt"), list):
-            self.left -= 1
-            return HttpReply(self._status, b"try later")
-        return self._server.http(path, body, timeout=timeout)
 
-    def sleep(self, seconds):
-        pass
+def rejecting(server, status, attempts=math.inf):
+    """Answers the cache probes of the first attempts with an error. Each has a new prompt."""
+    rejected = []
+
+    def reject(path, body):
+        prompt = body.get("prompt")
+        if isinstance(prompt, list) and prompt not in rejected and len(rejected) < attempts:
+            rejected.append(prompt)
+        return HttpReply(status, b"try later") if prompt in rejected else None
+
+    return Intercepted(server, reject)
 
 
 def test_inconclusive_is_tried_three_times_and_lands_only_if_it_was_so_before(server):
     config = only("prefix_cache")
     sound = measure_baseline(server.serve(), config)
-    unclear = measure_baseline(Rejecting(server, 429, 3), config)
-    assert standing(verdict_of(Rejecting(server, 429, 2), config, sound)) == "pass"
-    busy = Rejecting(server, 429, 100)
-    assert standing(verdict_of(busy, config, sound)) == "inconclusive"
-    assert busy.left == 97
+    busy, broken = rejecting(server, 429), rejecting(server, 500)
+    unclear = measure_baseline(busy, config)
+    assert standing(verdict_of(rejecting(server, 429, 2), config, sound)) == "pass"
+    assert standing(verdict_of(rejecting(server, 429, 3), config, sound)) == "inconclusive"
     assert standing(verdict_of(busy, config, None)) == "inconclusive"
     assert standing(verdict_of(busy, config, unclear)) == "inconclusive, warning"
-    broken = Rejecting(server, 500, 100)
+    blurred = sound.model_copy(update={"verdicts": unclear.verdicts})
+    assert standing(verdict_of(busy, config, blurred)) == "inconclusive, warning"
     assert standing(verdict_of(broken, config, unclear)) == "fail"
+
+
+def test_a_queue_that_is_often_full_fails_no_check(server):
+    turns = itertools.cycle([HttpReply(503, b"busy"), HttpReply(503, b"busy"), None])
+    crowded = Intercepted(server.serve(), lambda path, body: next(turns) if body else None)
+    config = only("output", {"prompts": [{"prompt": "one two one t", "expect": "^wo"}]}, logs=True)
+    expectations = [Expectation("fix", [{"prompt": "Hi"}], ["engine ready"])]
+    assert standing(await_health(crowded, config, replaces=None)) == "pass"
+    assert standings(judge(crowded, config, expectations, None)) == {
+        "output": "pass",
+        "logs": "pass",
+    }
+
+
+@pytest.mark.parametrize(("status", "without"), [(500, "fail, warning"), (400, "skipped")])
+def test_a_floor_is_not_met_by_probes_that_fail_as_before(server, status, without):
+    plain, floor = only("prefix_cache"), only("prefix_cache", {"min_hit_ratio": 0.9})
+    broken = rejecting(server.serve(), status)
+    baseline = measure_baseline(broken, plain)
+    assert standing(verdict_of(broken, plain, baseline)) == without
+    assert standing(verdict_of(broken, floor, baseline)) == "fail"
+
+
+def test_a_server_that_only_pools_is_exercised_there_and_meets_no_floor(server):
+    inputs = []
+
+    def pool(path, body):
+        if path == "/pooling":
+            inputs.append(body["input"])
+            return HttpReply(200, b"{}")
+        return HttpReply(404) if path == "/v1/embeddings" else None
+
+    pooling = Intercepted(server.serve("--runner=pooling"), pool)
+    expectation = Expectation("fix", [{"prompt": "Hi"}, {"input": "Pool me"}], ["engine ready"])
+    assert standing(verdict_of(pooling, only("logs"), None, [expectation])) == "pass"
+    assert "Pool me" in inputs
+    assert standing(verdict_of(pooling, only("prefix_cache"))) == "skipped"
+    assert standing(verdict_of(pooling, only("prefix_cache", {"min_hit_ratio": 0.9}))) == "fail"
+
+
+def test_broken_metrics_are_blamed_only_on_the_release_that_broke_them(server, stock_baseline):
+    broken = Intercepted(server.serve(), lambda path, _: path == "/metrics" and HttpReply(500))
+    config = only("prefix_cache")
+    assert standing(await_health(broken, config, replaces={})) == "pass"
     assert standing(verdict_of(broken, config, measure_baseline(broken, config))) == "fail, warning"
+    assert standing(verdict_of(broken, config, stock_baseline)) == "fail"
 
 
 def test_another_models_evidence_is_no_baseline(server, stock_baseline):
@@ -124,3 +184,14 @@ def test_checks_that_are_off_make_no_request():
     assert await_health(None, off, replaces={}).outcome == "skipped"
     assert measure_baseline(None, off) is None
     assert judge(None, off, [], None).verdicts == ()
+
+
+def test_checks_that_are_off_load_no_probe():
+    code = (
+        "import sys; from sparkctl.checks import ChecksConfig, await_health, preflight\n"
+        "off = ChecksConfig(enabled=False)\n"
+        "preflight(None, off), await_health(None, off, replaces={}), print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "sparkctl.checks.health" in loaded
+    assert not loaded & {"sparkctl.checks.replies", "sparkctl.checks.probes", "prometheus_client"}

@@ -54,8 +54,7 @@ class HitCounter:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.metrics = client.metrics()
-        block = self.metrics.cache_number("block_size") or 16
-        self.unit = self.metrics.cache_number("prefix_match_unit") or block
+        self.unit = self.metrics.cache_number("prefix_match_unit") or self.metrics.block_size
         self.quiet = True
 
     def cached_tokens(self, prompts: Sequence[Sequence[int]]) -> int | None:
@@ -105,7 +104,8 @@ class HitCounter:
         """Whether others asked for enough of the free blocks to have reached our prompt's."""
         readings = (earlier, self.metrics)
         usage = [s.value for each in readings for s in each.series("vllm:kv_cache_usage_perc")]
-        free = (self.metrics.capacity or math.inf) * (1 - max(usage, default=0))
+        capacity = self.metrics.capacity_tokens or self.metrics.capacity_in_blocks or math.inf
+        free = capacity * (1 - max(usage, default=0))
         written = self.metrics.growth(earlier, "vllm:generation_tokens_total") or 0
         # Each request rounds up to whole blocks, so tokens understate what it takes.
         return 2 * (foreign + written) + own >= free

@@ -6,7 +6,8 @@ import secrets
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from sparkctl.checks.client import Client, ProbeFailed
+from sparkctl.checks.client import Client
+from sparkctl.checks.failures import ProbeFailed
 from sparkctl.checks.probes import texts
 from sparkctl.checks.probes.prefix_cache import usual_length
 from sparkctl.checks.probes.sampling import Draws, draw
@@ -163,7 +164,7 @@ def _scores(scored: Sequence[tuple[Choice, Sequence[int]]]) -> Scores | None:
 
 def _recall(client: Client) -> Recall | None:
     metrics = client.metrics()
-    length = min(usual_length(metrics.cache_number("block_size") or 16), client.max_length - 160)
+    length = min(usual_length(metrics.block_size), client.max_length - 160)
     if length <= 0:
         return None
     passages = length / len(texts.passage_tokens(client))
@@ -181,7 +182,7 @@ def _recall(client: Client) -> Recall | None:
         )
 
     cold = recollect(5)
-    if not cold.right or metrics.cache_setting("enable_prefix_caching") == "False":
+    if not cold.right or metrics.caching_is_off:
         return Recall(length=length, cold=cold, cached=cold)
     if metrics.has_drafter:
         recollect(1)  # Its hits may begin only with the third request.

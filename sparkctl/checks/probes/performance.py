@@ -7,7 +7,8 @@ import secrets
 from dataclasses import dataclass
 from statistics import median_high
 
-from sparkctl.checks.client import ROUTES, Client, ProbeFailed, parsed
+from sparkctl.checks.client import ROUTES, Client, parsed
+from sparkctl.checks.failures import ProbeFailed
 from sparkctl.checks.probes import texts
 from sparkctl.checks.replies import Counted
 from sparkctl.checks.server import Server
@@ -61,7 +62,7 @@ def measure(client: Client, samples: int, workload: Workload | None) -> Performa
     written = last.growth(first, "vllm:generation_tokens_total") or 0
     drafted = last.growth(first, "vllm:spec_decode_num_draft_tokens_total")
     return PerformanceSample(
-        capacity_tokens=last.cache_number("kv_cache_size_tokens"),
+        capacity_tokens=last.capacity_tokens,
         capacity_in_blocks=last.capacity_in_blocks,
         workload=workload,
         first_token=tuple(round(each.first_token, 6) for each in timings),

@@ -4,7 +4,7 @@ import random
 
 from sparkctl.checks.client import Client
 from sparkctl.checks.probes.hit_counter import QUERIES, HitCounter, Hits
-from sparkctl.checks.probes.texts import passage_tokens
+from sparkctl.checks.probes.texts import passage_tokens, vocabulary_of
 from sparkctl.checks.verdict import Record
 
 # Enough that a hybrid's double step and a drafter's dropped step leave hits to count.
@@ -58,9 +58,9 @@ def measure(client: Client, stretch: int = 1) -> CacheSample:
     """Probe with one prompt, `stretch` times as long as usual where the model allows."""
     counter = HitCounter(client)
     metrics = counter.metrics
-    if metrics.cache_setting("enable_prefix_caching") == "False":
+    if metrics.caching_is_off:
         return CacheSample(obstacle="prefix caching is switched off")
-    block = metrics.cache_number("block_size") or 16
+    block = metrics.block_size
     length = fitting_length(usual_length(block) * stretch, block, client.max_length)
     if not length:
         return CacheSample(obstacle=f"no prompt of this model can fill a block of {block:,} tokens")
@@ -78,7 +78,7 @@ def extend(client: Client, sample: CacheSample, length: int) -> CacheSample:
 
 
 def _probe(counter: HitCounter, length: int, sample: CacheSample) -> Probe:
-    vocabulary = sorted(set(passage_tokens(counter.client)))
+    vocabulary = vocabulary_of(counter.client)
     chance = random.Random()
     prompt = chance.choices(vocabulary, k=length)
     suffix = min(max(sample.block, 64), counter.client.max_length - length - 1)

@@ -1,6 +1,7 @@
 """What the probes say. Changing any of it makes stored samples incomparable: raise EDITION."""
 
-from sparkctl.checks.client import Client, ProbeFailed
+from sparkctl.checks.client import Client
+from sparkctl.checks.failures import ProbeFailed
 
 EDITION = 1
 
@@ -50,3 +51,7 @@ def passage_tokens(client: Client) -> list[int]:
             raise
         # Past the control tokens that some vocabularies begin with.
         return list(range(1000, 1000 + len(PASSAGE) // 2))
+
+
+def vocabulary_of(client: Client) -> list[int]:
+    return sorted(set(passage_tokens(client)))

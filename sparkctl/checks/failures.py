@@ -1,0 +1,43 @@
+"""A request that went wrong, and in which way."""
+
+import json
+import re
+
+from sparkctl.agent.messages import HttpReply
+from sparkctl.checks.verdict import one_line
+
+BUSY = (429, 503)
+"""vLLM answers 503 while its queue is at --max-num-queued-reqs or --max-num-queued-tokens."""
+
+
+class ProbeFailed(Exception):
+    """A request got no usable answer. `status` is 0 when it got none at all."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def unauthorized(self) -> bool:
+        return self.status in (401, 403)
+
+    @property
+    def busy(self) -> bool:
+        return self.status in BUSY
+
+    @property
+    def unsupported(self) -> bool:
+        # vLLM also says 400 when it can't write its own NaN as JSON.
+        return self.status in (400, 404, 405, 422, 501) and not re.search(r"\bnan\b", str(self))
+
+
+def checked(path: str, reply: HttpReply) -> HttpReply:
+    if reply.status == 200:
+        return reply
+    if reply.status == 0:
+        raise ProbeFailed(f"{path} gave no answer: {one_line(reply.error)}", 0)
+    try:
+        reason = str(json.loads(reply.body)["error"]["message"])
+    except (ValueError, KeyError, TypeError):
+        reason = reply.body[:2000].decode(errors="replace")
+    raise ProbeFailed(f"{path} answered {reply.status}: {one_line(reason)}", reply.status)
