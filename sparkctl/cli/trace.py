@@ -94,9 +94,8 @@ def _run(
 def _comparison(earlier: "dict[str, Trace]", traces: "dict[str, Trace]") -> "Comparison | None":
     from sparkctl.trace import compare
 
-    runs = {
-        label + " (saved)" * (label in traces): each for label, each in earlier.items()
-    } | traces
+    runs = {f"{name} (saved)" if name in traces else name: each for name, each in earlier.items()}
+    runs |= traces
     return compare(runs) if traces and len(runs) > 1 else None
 
 

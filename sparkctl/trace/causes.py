@@ -115,7 +115,7 @@ def _because(gap: Gap) -> str:
         return " (the state at that point)"
     if not (gap.group.is_sliding and gap.group.window):
         return ""
-    extra = ", and one block that is dropped for the drafter" * gap.lookup.drops_last_block
+    extra = ", and one block that is dropped for the drafter" if gap.lookup.drops_last_block else ""
     return f" (the window of {gap.group.window:,} tokens{extra})"
 
 

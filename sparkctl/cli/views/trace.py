@@ -1,5 +1,7 @@
 """Traces on a terminal: the groups, a map of each probe's blocks, and the diagnosis."""
 
+from collections.abc import Sequence
+
 from rich.text import Text
 
 from sparkctl.cli.output import console, say, styled
@@ -36,7 +38,8 @@ def show_trace(label: str, trace: Trace, verbose: int) -> None:
     diagnosis = trace.diagnosis
     show_prose("", diagnosis.summary, f"bold {_OUTCOME_STYLES[diagnosis.outcome]}")
     for finding in diagnosis.findings:
-        say(f"  {finding.cause}" + f" ({', '.join(finding.probes)})" * bool(finding.probes), "bold")
+        probes = f" ({', '.join(finding.probes)})" if finding.probes else ""
+        say(f"  {finding.cause}{probes}", "bold")
         show_prose("    ", finding.text)
         if finding.advice:
             show_prose("    ", finding.advice, "cyan")
@@ -92,25 +95,36 @@ def _show_probe(trace: Trace, probe: Probe, verbose: int) -> None:
     for label, row in zip(labels, rows, strict=True):
         line = styled(f"    {label:{max(map(len, labels))}}  ") + _coloured(f"{row.cells:{width}}")
         console().print(line + styled(f"  {_lookup_text(row)}"), soft_wrap=True)
-    calls = probe.cache_blocks
-    for shown in [(call,) for call in calls] if verbose else [calls] * bool(calls):
-        tokens = ", ".join(str(call.tokens) for call in shown)
-        say(f"    cache_blocks({tokens}) left {_left_by(shown[-1], verbose)}", "dim")
+    if verbose:
+        for call in probe.cache_blocks:
+            _show_calls([call], verbose)
+    elif probe.cache_blocks:
+        _show_calls(probe.cache_blocks, verbose)
+
+
+def _show_calls(calls: Sequence[Store], verbose: int) -> None:
+    tokens = ", ".join(str(call.tokens) for call in calls)
+    say(f"    cache_blocks({tokens}) left {_left_by(calls[-1], verbose)}", "dim")
 
 
 def _lookup_text(row: blockmap.Row) -> str:
     lookup, cached = row.lookup, row.cached
-    parts = [f"{lookup.max_tokens:,} -> {lookup.hit:,}" + " (drops one)" * lookup.drops_last_block]
-    parts += [f"within {_spans(cached.within)}"] * bool(cached.within)
-    parts += [f"beyond {_spans(cached.beyond)}"] * bool(cached.beyond)
-    parts += [f"part of a block at token {spans(cached.partial)}"] * bool(cached.partial)
-    return "; ".join(parts)
+    text = f"{lookup.max_tokens:,} -> {lookup.hit:,}"
+    if lookup.drops_last_block:
+        text += " (drops one)"
+    if cached.within:
+        text += f"; within {_spans(cached.within)}"
+    if cached.beyond:
+        text += f"; beyond {_spans(cached.beyond)}"
+    if cached.partial:
+        text += f"; part of a block at token {spans(cached.partial)}"
+    return text
 
 
 def _left_by(call: Store, verbose: int) -> str:
     alike: dict[str, list[int]] = {}
     for stored in call.groups:
-        blocks = _spans(stored.cached) + f" of {stored.counted:,} counted" * bool(verbose)
+        blocks = _spans(stored.cached) + (f" of {stored.counted:,} counted" if verbose else "")
         alike.setdefault(blocks, []).append(stored.group)
     return "; ".join(f"{blocks} in {numbered('group', ids)}" for blocks, ids in alike.items())
 
