@@ -1,6 +1,5 @@
 """The settings in ansible.cfg, and in Ansible's environment variables, that bear on sparkctl."""
 
-import configparser
 import os
 import re
 import stat
@@ -63,18 +62,25 @@ def read_config(project: Path) -> Config:
 class _Settings:
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        self._parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=";")
-        try:
-            self._parser.read_string(read_text(path) if path else "")
-        except configparser.Error as error:
-            line = getattr(error, "lineno", None) or getattr(error, "errors", [[None]])[0][0]
-            hint = "It holds [section] headings and 'key = value' lines, each only once."
-            raise Place(str(path), line).error("not a valid Ansible configuration", hint) from None
+        self._sections = _sections(path) if path else {}
 
     def get(self, section: str, key: str, variable: str) -> tuple[str, Place]:
         if os.environ.get(variable):
             return os.environ[variable], Place(f"${variable}")
-        return _unquoted(self._parser.get(section, key, fallback="")), Place(str(self.path))
+        return _unquoted(self._sections.get(section, {}).get(key, "")), Place(str(self.path))
+
+
+def _sections(path: Path) -> dict[str, dict[str, str]]:
+    import configparser  # Most projects have no such file.
+
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=";")
+    try:
+        parser.read_string(read_text(path))
+    except configparser.Error as error:
+        line = getattr(error, "lineno", None) or getattr(error, "errors", [[None]])[0][0]
+        hint = "It holds [section] headings and 'key = value' lines, each only once."
+        raise Place(str(path), line).error("not a valid Ansible configuration", hint) from None
+    return {name: dict(section) for name, section in parser.items()}
 
 
 def _chosen_paths(project: Path) -> list[str]:

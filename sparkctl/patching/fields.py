@@ -4,7 +4,6 @@ import base64
 import re
 from typing import Annotated
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
 _RESERVED_FOLDERS = {".sparkctl", "__pycache__"}
@@ -40,12 +39,10 @@ def _check_version(version: str) -> str:
 
 
 def _check_requirement(specifier: str) -> str:
-    try:
-        SpecifierSet(specifier)
-    except InvalidSpecifier:
-        raise ValueError(
-            f'{specifier!r} is not a range of versions; write it like ">=0.23,<0.28"'
-        ) from None
+    from sparkctl.patching.requirements import is_requirement
+
+    if not is_requirement(specifier):
+        raise ValueError(f'{specifier!r} is not a range of versions; write it like ">=0.23,<0.28"')
     return specifier
 
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
 from pydantic import Field, JsonValue, model_validator
 
 from sparkctl.documents import Document, Environment
@@ -101,23 +99,8 @@ class PatchSet(Description):
         ]
 
     def is_meant_for(self, vllm_version: str | None) -> bool:
-        """A build counts as the release that it leads up to; an untagged one is never outside."""
-        try:
-            version = Version(vllm_version or "")
-        except InvalidVersion:
+        if self.requires is None or vllm_version is None:
             return True
-        untagged = version.release[:2] < (0, 1) or (
-            version.release in ((0, 1), (0, 1, 0)) and version.is_devrelease
-        )
-        if untagged or self.requires is None:
-            return True
-        return all(
-            clause.contains(_as_precise_as(clause.version, version), prereleases=True)
-            for clause in SpecifierSet(self.requires)
-        )
+        from sparkctl.patching.requirements import admits
 
-
-def _as_precise_as(bound: str, version: Version) -> Version:
-    """Drop the dev, rc, post and local parts, unless the bound itself names such a part."""
-    names_a_release = bound.removesuffix(".*").replace(".", "").isdigit()
-    return Version(version.base_version) if names_a_release else version
+        return admits(self.requires, vllm_version)
