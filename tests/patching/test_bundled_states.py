@@ -149,3 +149,15 @@ def test_what_a_script_applied_is_not_applied_twice(tmp_path, script, name, vers
     assert states(release) == ["upstream" if n == name else expected(n, version) for n in EXPECTED]
     assert set(release.off_record) == {path for path in stock if scripted[path] != stock[path]}
     assert release.off_record
+
+
+def test_the_kernel_applies_on_top_of_the_script_that_it_replaces(tmp_path):
+    names = ["metadata", "rejection_sampler", "ops/topk_topp_sampler"]
+    paths = [f"vllm/v1/sample/{name}.py" for name in names]
+    paths += ["vllm/v1/worker/gpu_input_batch.py", "vllm/v1/worker/gpu/sample/states.py"]
+    paths += ["vllm/v1/worker/gpu/sample/sampler.py"]
+    assert run_script("004", write_tree(tmp_path, Changed("0.29.0", {}).read(paths)))
+    scripted = {path: (tmp_path / path).read_bytes() for path in paths}
+    release = compose(bundled("topk-topp"), Changed("0.29.0", scripted))
+    assert states(release) == ["applies"]
+    assert release.off_record
