@@ -10,6 +10,7 @@ class Server(Protocol):
     """Mappings are by host name, rank 0 first, and log lines come redacted.
 
     Any call may raise a `SparkctlError` (a lost link, Ctrl-C) that a check must let through.
+    With several ranks, calls are made while an `http` still waits in another thread.
     """
 
     def http(

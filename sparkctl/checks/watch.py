@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,6 @@ from sparkctl.checks.causes import root_cause
 from sparkctl.checks.failures import ProbeFailed
 from sparkctl.checks.server import Server
 from sparkctl.checks.verdict import Verdict, failed, one_line
-from sparkctl.transport.client import HostError
 
 CHECK = "health"
 KEY_HINT = "Set vllm_api_key in the inventory to the key that the server was started with."
@@ -44,10 +42,8 @@ class WatchedServer:
             return request()
         reply = _in_background(request)
         while not wait([reply], _LOOK_EVERY).done:
-            # An agent that can't tell just now, as in mid-reconnection, is no fault of the server.
-            with suppress(HostError):
-                if (fault := self.fault()) and not reply.done():
-                    return HttpReply(0, error=fault.summary)
+            if (fault := self.fault()) and not reply.done():
+                return HttpReply(0, error=fault.summary)
         return reply.result()
 
     def fault(self) -> Verdict | None:

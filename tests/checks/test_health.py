@@ -1,3 +1,4 @@
+import itertools
 import os
 import signal
 import threading
@@ -7,7 +8,6 @@ import pytest
 from sparkctl.agent.messages import HttpReply, ServiceStatus
 from sparkctl.checks import ChecksConfig, await_health, drain, judge, measure_baseline, preflight
 from sparkctl.errors import Refused
-from sparkctl.transport.client import HostError
 from tests.checks.bench import Intercepted, only
 from tests.support import standin
 from tests.support.standin.patchsets import ENGINE
@@ -174,15 +174,12 @@ def test_a_workers_exit_is_seen_while_a_request_hangs(eager, check):
     assert verdict.summary.startswith("the server on worker exited: torch.OutOfMemoryError")
 
 
-def test_a_slow_request_outlasts_looks_that_find_nothing_or_fail(eager):
-    answers = [NEW, HostError("docker did not answer", "AgentError"), NEW]
+def test_a_slow_request_outlasts_looks_that_find_nothing(eager):
+    looks = itertools.count()
 
     def worker(server):
-        if not answers:
+        if next(looks) == 3:
             server.let_go.set()
-            return NEW
-        if isinstance(answer := answers.pop(), HostError):
-            raise answer
-        return answer
+        return NEW
 
     assert await_health(HeldUp(worker), DEFAULTS, replaces={}).outcome == "pass"
