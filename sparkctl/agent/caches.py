@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 from .sites.base import Site
@@ -13,6 +12,8 @@ def prune(root: str, before: State, after: State, site: Site) -> None:
     """Only those of releases that this state has dropped: other installs may share the root."""
     for release in _releases(before) - _releases(after):
         if re.fullmatch(r"[0-9a-f]+", release):
+            import shutil  # slow to import, and seldom needed
+
             cache = Path(os.path.expanduser(root), "sparkctl", release).absolute()
             shutil.rmtree(cache, ignore_errors=True)
             if cache.exists():

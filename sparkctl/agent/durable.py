@@ -10,10 +10,16 @@ Owner = tuple[int, int]
 
 def write(path: Path, data: bytes, mode: int = 0o600, owner: Owner | None = None) -> None:
     """Replace the file, all or nothing."""
+    replace(path, data, mode, owner)
+    sync(path.parent)
+
+
+def replace(path: Path, data: bytes, mode: int = 0o600, owner: Owner | None = None) -> None:
+    """The same, but it lasts only once its folder is synced."""
     draft = path.with_name(f".{path.name}.draft")
     try:
         create(draft, data, mode, owner)
-        rename(draft, path)
+        os.replace(draft, path)
     except OSError:
         with suppress(OSError):
             draft.unlink()

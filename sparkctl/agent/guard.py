@@ -6,11 +6,11 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from . import loader, wire
 from .errors import AgentError
+from .frozen import frozen
 from .lease import LeaseFile
 from .services import make_service
 from .settings import Setup
@@ -21,7 +21,7 @@ from .transaction import Transaction
 RETRY_PAUSES = (1, 5, 30, 120, 600)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Orders:
     setup: Setup
     folder: str

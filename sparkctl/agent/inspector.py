@@ -1,13 +1,12 @@
 """Answers questions about an install without importing any of its packages.
 
-The serving interpreter runs this file on its own, with `python -c`: one JSON request on stdin,
-and one JSON answer as the last line of stdout. So it imports nothing from the agent.
+The serving interpreter runs this file on its own, for every command. So it imports nothing from
+the agent, and little else.
 """
 
 from __future__ import annotations
 
 import binascii
-import json
 import os
 import sys
 from functools import lru_cache
@@ -22,6 +21,15 @@ if TYPE_CHECKING:
 def source() -> str:
     assert __spec__ is not None
     return __spec__.loader.get_source(__name__)  # type: ignore[union-attr, no-any-return]
+
+
+def program(request: Mapping[str, Any]) -> str:
+    """Prints the answer as its last line, a Python literal: json is slow to import."""
+    return f"""{source()}
+# A checkout named vllm in the working folder is not what the server imports.
+sys.path[:] = [entry for entry in sys.path if entry]
+print("\\n" + ascii(answer({request!a})))
+"""
 
 
 def answer(request: Mapping[str, Any]) -> dict[str, Any]:
@@ -55,7 +63,7 @@ def install(root: str = "", python_version: Sequence[int] = ()) -> dict[str, Any
     digest = _sources_digest(_record(root, dist_info))
     return {
         "root": root,
-        "python_version": python_version,
+        "python_version": list(python_version),
         "vllm_version": version,
         "identity": f"{version}:{digest[:16]}",
     }
@@ -166,8 +174,3 @@ _OPERATIONS: dict[str, Any] = {
     operation.__name__: operation
     for operation in (locate, install, recorded, sources, search, modules, syntax)
 }
-
-if __name__ == "__main__":
-    # A checkout named vllm in the working folder is not what the server imports.
-    sys.path[:] = [entry for entry in sys.path if entry]
-    print("\n" + json.dumps(answer(json.load(sys.stdin))))

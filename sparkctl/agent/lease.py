@@ -5,11 +5,12 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from . import wire
 from .errors import Busy, Superseded
+from .frozen import frozen
 from .services.procfs import boot_id
 from .store import locked
 
@@ -18,7 +19,7 @@ def uptime() -> float:
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Claim:
     attempt: str
     holder: str
@@ -29,7 +30,7 @@ class Claim:
     """What the inventory calls this install."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Lease:
     claim: Claim
     since: float

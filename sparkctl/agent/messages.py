@@ -1,9 +1,9 @@
 """What the agent and the controller tell each other. A hash is a SHA-256 in hex."""
 
-from dataclasses import dataclass
+from .frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen()
 class Install:
     root: str
     """The site-packages folder that holds vLLM."""
@@ -13,7 +13,7 @@ class Install:
     """Changes when another build of vLLM is installed, and not when it is patched."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Move:
     """One file's change of hash. None stands for no file."""
 
@@ -26,7 +26,7 @@ class Move:
     """Where the pristine file led, if it was a symlink."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class ServiceStatus:
     running: bool
     """True from the moment that `start` returns, while the model still loads too."""
@@ -41,7 +41,7 @@ class ServiceStatus:
     detail: str = ""
 
 
-@dataclass(frozen=True)
+@frozen()
 class HttpReply:
     status: int
     """0 when no answer came; `error` then says why."""
@@ -52,7 +52,7 @@ class HttpReply:
     error: str = ""
 
 
-@dataclass(frozen=True)
+@frozen()
 class CommandResult:
     exit_code: int | None
     """None when it ran out of time."""

@@ -1,13 +1,15 @@
 """How a host serves, as its inventory says. None of this is stored in the host's state."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
+
+from .frozen import frozen
 
 _CONTAINER_NAME = r"[A-Za-z0-9*][A-Za-z0-9_.*-]*"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class RestartSettings:
     stop_timeout: float = 30
     """Seconds between asking the server to stop and killing it."""
@@ -24,7 +26,7 @@ class RestartSettings:
                 raise ValueError(f"{name} must be a number, 0 or more")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class ProcessSettings(RestartSettings):
     kind: Literal["process"]
     command: str
@@ -40,7 +42,7 @@ class ProcessSettings(RestartSettings):
         _check_variables(self.env)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SystemdSettings(RestartSettings):
     kind: Literal["systemd"]
     unit: str
@@ -60,7 +62,7 @@ class SystemdSettings(RestartSettings):
             raise ValueError(f"unit: name the .service that runs vLLM, not {self.unit}")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class ContainerSettings(RestartSettings):
     kind: Literal["container"]
     name: str
@@ -80,7 +82,7 @@ class ContainerSettings(RestartSettings):
         return self.name
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class CommandSettings(RestartSettings):
     kind: Literal["command"]
     start: str | None = None
@@ -146,7 +148,7 @@ def _check_variables(env: dict[str, str]) -> None:
 ServiceSettings = ProcessSettings | SystemdSettings | ContainerSettings | CommandSettings
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Setup:
     vllm_python: str = "python3"
     url: str = "http://127.0.0.1:8000"

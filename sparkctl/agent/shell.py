@@ -41,6 +41,12 @@ def run(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = Non
     return CommandResult(exit_code, kept.decode(errors="replace"))
 
 
+def syntax_error(command: str) -> str:
+    """What the shell says against it, without running it or showing it to `ps`."""
+    parsed = subprocess.run(["/bin/sh", "-n"], input=os.fsencode(command), capture_output=True)
+    return parsed.stderr.decode(errors="replace").strip() if parsed.returncode else ""
+
+
 def stream(
     argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None
 ) -> Generator[bytes, None, None]:

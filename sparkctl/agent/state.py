@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 from . import wire
 from .errors import AgentError
+from .frozen import frozen
 from .messages import Move
 
 FORMAT = 1
 KEPT_RECORDS = 20
 
 
-@dataclass(frozen=True)
+@frozen()
 class Release:
     id: str
     files: tuple[Move, ...] = ()
@@ -26,7 +27,7 @@ class Release:
 STOCK = Release("stock")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Change:
     id: str
     """The same on every rank of a unit."""
@@ -53,7 +54,7 @@ class Change:
             yield self.release.recipe
 
 
-@dataclass(frozen=True)
+@frozen()
 class Record:
     change: Change
     committed_at: float
@@ -63,7 +64,7 @@ class Record:
     """The blob that holds the checks' measurements."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Pending:
     change: Change
     attempt: str
@@ -72,7 +73,7 @@ class Pending:
     evidence: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class State:
     format: int = FORMAT
     sequence: int = 0

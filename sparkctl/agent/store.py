@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -121,11 +121,15 @@ class Store:
         return self.folder / f"phase.{phase}"
 
     def put(self, data: bytes) -> str:
-        name = digest(data)
-        path = self._blobs / name
-        if not path.exists() or path.read_bytes() != data:
-            durable.write(path, data)
-        return name
+        return self.put_all([data])[0]
+
+    def put_all(self, contents: Iterable[bytes]) -> list[str]:
+        blobs = {self._blobs / digest(data): data for data in contents}
+        for path, data in blobs.items():
+            if not path.exists() or path.read_bytes() != data:
+                durable.replace(path, data)
+        durable.sync(self._blobs)
+        return [path.name for path in blobs]
 
     def blob(self, name: str) -> bytes:
         path = self._blobs / Path(name).name

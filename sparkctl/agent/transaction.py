@@ -6,10 +6,11 @@ Any step can be repeated, and an undo can begin after any of them, or in the mid
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from . import caches, durable
 from .errors import AgentError, Superseded
+from .frozen import frozen
 from .messages import Move
 from .services.base import Service
 from .services.procfs import boot_id
@@ -18,7 +19,7 @@ from .state import Change, Pending, Record, State
 from .store import Phase, Store
 
 
-@dataclass(frozen=True)
+@frozen()
 class Transaction:
     store: Store
     site: Site
@@ -132,8 +133,7 @@ class Transaction:
 
     def _store_blobs(self, change: Change, contents: Sequence[bytes]) -> None:
         replaced = self.site.read([move.path for move in change.moves])
-        for data in (*contents, *replaced.values()):
-            self._put(data)
+        self.store.put_all(data for data in (*contents, *replaced.values()) if data is not None)
         self._require(_final_hashes(change) | {move.path: move.old for move in change.moves})
         for name in set(change.blobs()):
             self.store.blob(name)

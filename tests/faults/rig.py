@@ -19,7 +19,7 @@ from sparkctl.agent import gate, guard, host, inspector, serve, wire
 from sparkctl.agent.messages import ServiceStatus
 from sparkctl.agent.services.base import Service
 from sparkctl.agent.settings import Setup
-from sparkctl.agent.sites.base import parse_answer
+from sparkctl.agent.sites.base import result_of
 from sparkctl.agent.sites.directory import DirectorySite
 from sparkctl.agent.store import Store, state_folder
 from sparkctl.agent.transaction import Transaction
@@ -128,7 +128,7 @@ class _Site(DirectorySite):
         super().__init__("", {"root": setup.vllm_python, "python_version": sys.version_info[:2]})
 
     def _run_inspector(self, request):
-        return parse_answer(json.dumps(inspector.answer(request)))
+        return result_of(inspector.answer(request))
 
 
 class _Server(Service):

@@ -1,25 +1,26 @@
 """What a look round a host turns up. Secrets are taken out before any of it leaves the host."""
 
-from dataclasses import dataclass
+from ..frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen()
 class Unit:
     name: str
     is_user: bool
     log_file: str | None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Compose:
     project: str
     service: str
     folder: str
     files: tuple[str, ...]
     version: str
+    env_files: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen()
 class Container:
     name: str
     image: str
@@ -27,9 +28,11 @@ class Container:
     runs_server: bool
     """False when the server was started in it by `docker exec`."""
     compose: Compose | None
+    inherited: tuple[str, ...] = ()
+    """The names of the server's variables that the container itself sets."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Server:
     pid: int
     user: str
@@ -50,14 +53,14 @@ class Server:
     """What could not be found out, and why."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Folder:
     path: str
     writable: bool
     free_bytes: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Machine:
     user: str
     python: str

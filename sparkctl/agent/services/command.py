@@ -1,5 +1,7 @@
 """A server that the user's own commands stop and start: Compose, a launcher, a script."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import shlex
@@ -24,7 +26,6 @@ from .stopping import terminate, wait_until
 
 # By the environment, so that `ps` shows no secret and `pkill -f` doesn't find its own shell.
 _RUN = 'eval "unset SPARKCTL_COMMAND; $SPARKCTL_COMMAND"'
-_PARSE = 'printf %s "$SPARKCTL_COMMAND" | sh -n'
 _STOP_ALLOWANCE = 300
 _STATUS_TIMEOUT = 60
 _LOG_TIMEOUT = 120
@@ -52,11 +53,9 @@ class CommandService(Service):
         if not settings.stop and not settings.container and not self._is_ours_to_stop():
             raise AgentError("sparkctl did not start this server, so vllm_service needs a `stop`")
         for name in ("start", "stop", "status", "log_command"):
-            if not (command := getattr(settings, name)):
-                continue
-            parsed = shell.run_shell(_PARSE, 30, {"SPARKCTL_COMMAND": command})
-            if parsed.exit_code:
-                raise AgentError(f"vllm_service's `{name}` is not valid shell: {parsed.output}")
+            command = getattr(settings, name)
+            if command and (error := shell.syntax_error(command)):
+                raise AgentError(f"vllm_service's `{name}` is not valid shell: {error}")
         memory.check_room(settings)
 
     def status(self) -> ServiceStatus:
@@ -159,7 +158,8 @@ class CommandService(Service):
         with contextlib.suppress(AgentError, OSError):  # There may be no log before a start.
             if self._settings.log_file:
                 return LogFile(self._log_path(self._settings.log_file)).mark()
-            return log_sources.mark_of(self._whole_log(self._container()))
+            if self._settings.log_command or self._settings.container_log:
+                return log_sources.mark_of(self._whole_log(self._container()))
         return Mark()
 
     def _log(self, lines: int | None) -> Iterator[bytes]:

@@ -5,12 +5,14 @@ container. So a start counts as running until it has failed, or until a server t
 gone. Looking adds to the start's notes, and changes nothing else.
 """
 
+from __future__ import annotations
+
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from .. import docker
+from ..frozen import frozen
 from ..messages import ServiceStatus
 from ..settings import CommandSettings
 from . import procfs
@@ -25,7 +27,7 @@ STATUS_PATIENCE = 10
 """Seconds before the user's `status` is believed."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Observer:
     settings: CommandSettings
     launch: Launch

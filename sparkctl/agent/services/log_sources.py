@@ -1,7 +1,8 @@
 """A container's log for its latest run, and logs that can be had only whole."""
 
+from __future__ import annotations
+
 import io
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -45,6 +46,8 @@ def since(mark: Mark, chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 @contextmanager
 def _spooled(chunks: Iterable[bytes]) -> Iterator[Path]:
+    import tempfile  # slow to import, and seldom needed
+
     with tempfile.TemporaryDirectory(prefix="sparkctl-") as folder:
         path = Path(folder, "log")
         with path.open("wb") as file:

@@ -5,12 +5,14 @@ container does not mean a running server. Any process that is not known to be id
 server: a slow rollback is better than a false one.
 """
 
+from __future__ import annotations
+
 import contextlib
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from .. import docker
+from ..frozen import frozen
 from . import procfs
 from .ports import Port
 from .procfs import Process
@@ -43,7 +45,7 @@ def is_idle(process: Process) -> bool:
     return not is_vllm(process) and bool(_IDLE.search(_title(process)))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Occupants:
     container: docker.Container
     first: Process | None
@@ -51,7 +53,7 @@ class Occupants:
     everyone: frozenset[Process]
 
     @classmethod
-    def of(cls, container: docker.Container) -> "Occupants":
+    def of(cls, container: docker.Container) -> Occupants:
         first = procfs.find(container.pid) if container.pid else None
         later = [p for p in procfs.processes() if first and p.start_ticks >= first.start_ticks]
         inside = frozenset(p for p in later if any(container.id in group for group in p.cgroups()))
@@ -63,7 +65,7 @@ class Occupants:
             return self.container.is_up
         return any(not is_idle(p) and (headless or not is_helper(p)) for p in self.everyone)
 
-    def visitors(self) -> "Occupants":
+    def visitors(self) -> Occupants:
         """Without the container's own daemons, for a server that is started by `docker exec`."""
         own = procfs.with_descendants(filter(None, [self.first]), self.everyone)
         guests = frozenset(p for p in self.everyone if p not in own or is_vllm(p))

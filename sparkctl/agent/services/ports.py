@@ -3,10 +3,10 @@
 import socket
 import struct
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from ..errors import AgentError
+from ..frozen import frozen
 from ..settings import Setup
 from . import procfs
 from .procfs import Process
@@ -20,7 +20,7 @@ _ANY_ADDRESS = ("0.0.0.0", "::")
 _EXIT_PATIENCE = 30
 
 
-@dataclass(frozen=True)
+@frozen()
 class Listener:
     address: str
     port: int

@@ -4,14 +4,16 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from pathlib import Path
+
+from ..frozen import frozen
 
 _PF_EXITING = 0x4
 
 
-@dataclass(frozen=True)
+@frozen()
 class Process:
     """Equal to another only if it is the same process, and not one that reuses its pid."""
 

@@ -3,18 +3,18 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .. import wire
 from ..errors import AgentError
+from ..frozen import frozen
 from ..hashing import digest_or_none
 from ..lease import Lease
 from ..messages import Install, Move
 
 
-@dataclass(frozen=True)
+@frozen()
 class Swap:
     """The way from the files of one release to those of another."""
 
@@ -44,10 +44,7 @@ class Site(ABC):
 
     @abstractmethod
     def ask(self, request: Mapping[str, Any]) -> Any:
-        """Have the serving interpreter answer a request, by running `inspector.py`.
-
-        Returns what `parse_answer` makes of its output.
-        """
+        """The result that `inspector.py` gives in the serving interpreter."""
 
     @abstractmethod
     def read(self, paths: Sequence[str]) -> dict[str, bytes | None]:
@@ -109,12 +106,15 @@ class Site(ABC):
         return set()
 
 
-def parse_answer(output: str) -> Any:
+def parse_answer(output: str, parse: Callable[[str], Any] = json.loads) -> Any:
     """Read the inspector's last line: `sitecustomize` and the like may print before it."""
     try:
-        answer = json.loads(output.strip().rpartition("\n")[2])
-        if "error" in answer:
-            raise AgentError(answer["error"])
-        return answer["result"]
-    except (ValueError, LookupError, TypeError):
+        return result_of(parse(output.strip().rpartition("\n")[2]))
+    except (ValueError, LookupError, TypeError, SyntaxError):
         raise AgentError(f"the serving interpreter gave no answer: {output[-400:]!r}") from None
+
+
+def result_of(answer: Mapping[str, Any]) -> Any:
+    if "error" in answer:
+        raise AgentError(answer["error"])
+    return answer["result"]

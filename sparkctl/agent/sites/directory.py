@@ -1,13 +1,13 @@
 """A site-packages folder on the host's own file system."""
 
-import json
+import ast
 import os
 import re
 import stat
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,7 +15,7 @@ from .. import durable, inspector
 from ..errors import AgentError
 from ..hashing import digest, digest_or_none
 from ..messages import Move
-from .base import Site, Swap, parse_answer
+from .base import Site, Swap, parse_answer, result_of
 
 WORK_FOLDER = ".sparkctl"
 INSPECTOR_TIMEOUT = 120
@@ -37,16 +37,16 @@ class DirectorySite(Site):
     def ask(self, request: Mapping[str, Any]) -> Any:
         # These only read files, which saves starting an interpreter.
         if request["op"] == "install":
-            return parse_answer(json.dumps(inspector.answer({**request, **self.located})))
+            return result_of(inspector.answer({**request, **self.located}))
         if request["op"] in ("recorded", "search"):
-            return parse_answer(json.dumps(inspector.answer({**request, "root": str(self.root)})))
+            return result_of(inspector.answer({**request, "root": str(self.root)}))
         return self._run_inspector(request)
 
     def _run_inspector(self, request: Mapping[str, Any]) -> Any:
         try:
             done = subprocess.run(
-                [os.path.expanduser(self.python), "-c", inspector.source()],
-                input=json.dumps(request).encode(),
+                [os.path.expanduser(self.python), "-"],
+                input=inspector.program(request).encode(),
                 capture_output=True,
                 timeout=INSPECTOR_TIMEOUT,
             )
@@ -56,7 +56,7 @@ class DirectorySite(Site):
             raise AgentError(f"{self.python} gave no answer in {INSPECTOR_TIMEOUT} s") from None
         if done.returncode:
             raise AgentError(f"{self.python} failed: {done.stderr.decode(errors='replace')[-800:]}")
-        return parse_answer(done.stdout.decode(errors="replace"))
+        return parse_answer(done.stdout.decode(errors="replace"), ast.literal_eval)
 
     def read(self, paths: Sequence[str]) -> dict[str, bytes | None]:
         return {path: _read(self._resolve(path)) for path in paths}
@@ -78,7 +78,7 @@ class DirectorySite(Site):
         return {folder for folder in folders if not (self.root / folder).is_dir()}
 
     def check(self, paths: Sequence[str]) -> None:
-        mounts = _mount_points()
+        mounts = {mount for mount in _mount_points() if mount.startswith(f"{self.root}/")}
         for path in paths:
             self._check_replaceable(path, mounts)
 
@@ -122,12 +122,9 @@ class DirectorySite(Site):
             self._staging.parent.rmdir()
 
     def _resolve(self, path: str) -> Path:
-        parts = PurePosixPath(path).parts
-        if not parts or parts[0] in ("/", WORK_FOLDER) or ".." in parts or "\0" in path:
-            raise AgentError(f"{path!r} is not a path inside site-packages")
-        return self.root.joinpath(*parts)
+        return _inside(self.root, path)
 
-    def _check_replaceable(self, path: str, mounts: set[Path]) -> None:
+    def _check_replaceable(self, path: str, mounts: set[str]) -> None:
         target = self._resolve(path)
         folder = _nearest_folder(target).resolve()
         if not folder.is_relative_to(self.root):
@@ -135,8 +132,8 @@ class DirectorySite(Site):
         for needed in (self.root, folder):
             if not os.access(needed, os.W_OK | os.X_OK):
                 raise AgentError(f"can't write to {needed}; connect as its owner or use become")
-        inside = {target, folder, *folder.parents} - {self.root, *self.root.parents}
-        if inside & mounts or folder.stat().st_dev != self.root.stat().st_dev:
+        mounted = str(target) in mounts or any(map(folder.is_relative_to, mounts))
+        if mounted or folder.stat().st_dev != self.root.stat().st_dev:
             raise AgentError(f"{path} is on another mount than {self.root}, so can't be swapped")
 
     def _staged(self, move: Move, side: str) -> Path:
@@ -210,6 +207,14 @@ class DirectorySite(Site):
                 folder.rmdir()
 
 
+@lru_cache(maxsize=1024)
+def _inside(root: Path, path: str) -> Path:
+    parts = PurePosixPath(path).parts
+    if not parts or parts[0] in ("/", WORK_FOLDER) or ".." in parts or "\0" in path:
+        raise AgentError(f"{path!r} is not a path inside site-packages")
+    return root.joinpath(*parts)
+
+
 def _read(path: Path) -> bytes | None:
     try:
         return path.read_bytes()
@@ -225,11 +230,11 @@ def _bytecode(source: Path) -> list[Path]:
     return [cache / name for name in os.listdir(cache) if name.startswith(f"{source.stem}.")]
 
 
-def _mount_points() -> set[Path]:
+def _mount_points() -> set[str]:
     """Device numbers don't tell: a bind mount may share one, and an overlay's files may not."""
     table = os.fsdecode(_read(Path("/proc/self/mountinfo")) or b"")
     escaped = [line.split(" ")[4] for line in table.split("\n") if line]
-    return {Path(re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), each)) for each in escaped}
+    return {re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), each) for each in escaped}
 
 
 def _nearest_folder(path: Path) -> Path:
