@@ -62,7 +62,7 @@ app.add_typer(sandbox.app, name="sandbox")
 
 def main() -> None:
     # Imports and syntax trees make many objects and little garbage, and the last sweep is wasted.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     try:
         app(prog_name="sparkctl")

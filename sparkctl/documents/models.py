@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Document(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
 
 
 def _as_written(value: object) -> object:

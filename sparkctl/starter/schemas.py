@@ -1,11 +1,13 @@
 """JSON Schemas of the files that people write, made from the models that read them."""
 
-import dataclasses
+import ast
+import inspect
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
@@ -36,6 +38,9 @@ class _AsPeopleWrite(GenerateJsonSchema):
             mapping["additionalProperties"] = {"type": ["string", "number", "boolean"]}
         return mapping
 
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        return _described(super().model_schema(schema), schema["cls"])
+
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
@@ -50,9 +55,7 @@ class _WithTemplates(_AsPeopleWrite):
         return super()._or_text(super().literal_schema(schema), _JINJA)
 
     def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
-        settings = super().dataclass_schema(schema)
-        for name, description in _inherited_descriptions(schema["cls"]):
-            settings["properties"][name].setdefault("description", description)
+        settings = _described(super().dataclass_schema(schema), schema["cls"])
         # As text, a service is a template or JSON.
         as_text = {"type": ["object", "string"], "pattern": r"^\{"}
         return {**settings, **as_text, "additionalProperties": False}
@@ -77,11 +80,18 @@ def schema_text(kind: str) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
-def _inherited_descriptions(settings: type) -> Iterator[tuple[str, str]]:
-    """pydantic reads the attribute docstrings of a dataclass, but not those of its bases."""
-    config = ConfigDict(use_attribute_docstrings=True)
-    for base in filter(dataclasses.is_dataclass, settings.__mro__[1:]):
-        # A plain dataclass takes no config of its own, but inherits that of a list around it.
-        schema = TypeAdapter(list[base], config=config).json_schema()  # type: ignore[valid-type]
-        for name, field in schema["$defs"][base.__name__]["properties"].items():
-            yield name, field.get("description", "")
+def _described(shape: JsonSchemaValue, cls: type) -> JsonSchemaValue:
+    """pydantic could read attribute docstrings, but would at the start of every command."""
+    for name, description in _attribute_docstrings(cls):
+        if name in shape["properties"]:
+            shape["properties"][name].setdefault("description", description)
+    return shape
+
+
+def _attribute_docstrings(cls: type) -> Iterator[tuple[str, str]]:
+    for base in (each for each in cls.__mro__ if each.__module__.startswith("sparkctl.")):
+        definition = ast.parse(inspect.getsource(base)).body[0]
+        for pair in pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    yield name, inspect.cleandoc(text)
