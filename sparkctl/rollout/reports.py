@@ -99,6 +99,8 @@ class Report:
         hosts = self.hosts.values()
         if any(host.outcome in ("needs-attention", "unknown") for host in hosts):
             return Exit.NEEDS_PERSON
+        if any(problem.step == "bug" for host in hosts for problem in host.problems):
+            return Exit.BUG
         if self.interrupted:
             return Exit.INTERRUPTED
         return Exit.REFUSED if any(host.problems for host in hosts) else Exit.OK

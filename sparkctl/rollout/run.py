@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from sparkctl.agent.hashing import digest
-from sparkctl.errors import SparkctlError
+from sparkctl.errors import Exit, SparkctlError
 from sparkctl.rollout.project import Selection
 from sparkctl.rollout.reports import Event, EventKind, HostReport, Outcome, Problem, Report
 from sparkctl.text import redact
@@ -64,6 +64,7 @@ class Run:
         self.tell(hosts, "warning", text)
 
     def blame(self, host: str, step: str, error: SparkctlError) -> None:
+        step = "bug" if error.exit_code == Exit.BUG else step
         problem = Problem(step, self.redact(error.message), self.redact(error.hint))
         self.report.hosts[host].problems.append(problem)
         self.tell([host], "failure", problem.message.partition("\n")[0], step)

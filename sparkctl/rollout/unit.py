@@ -22,6 +22,7 @@ class RankError(SparkctlError):
         super().__init__(error.message, error.hint)
         self.host = host
         self.error = error
+        self.exit_code = error.exit_code
 
 
 def underlying(error: SparkctlError) -> SparkctlError:

@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sparkctl.agent import loader, wire
 from sparkctl.agent.host import Host
-from sparkctl.errors import Refused
+from sparkctl.errors import Exit, Refused
 from sparkctl.transport.bundle import bundle
 from sparkctl.transport.pipe import Pipe, Unreachable
 
@@ -31,6 +31,8 @@ class HostError(Refused):
     def __init__(self, message: str, kind: str) -> None:
         super().__init__(message)
         self.kind = kind
+        if kind == "bug":
+            self.exit_code, self.hint = Exit.BUG, "This is a bug in sparkctl."
 
 
 class Client:
@@ -95,7 +97,7 @@ class Client:
         try:
             result: R = wire.decode(wire.hints(verb)["return"], reply.get("result"))
         except ValueError as error:
-            raise HostError(f"a malformed reply to `{verb.__name__}`: {error}", "bug") from None
+            raise HostError(f"a malformed reply to `{verb.__name__}`: {error}", "") from None
         return result
 
     def _break(self, cause: Unreachable) -> None:

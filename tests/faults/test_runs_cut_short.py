@@ -175,3 +175,24 @@ def test_a_host_that_is_back_before_its_docker_is_asked_again(make_rig):
 
         machine.server.stop = reboot
         assert (rig.roll_out("bravo").exit_code, refusals) == (0, [])
+
+
+def test_an_earlier_commit_of_the_same_release_does_not_pass_for_this_one(make_rig, monkeypatch):
+    def refuse(*_):
+        raise AgentError("the commit failed")
+
+    with make_rig() as rig:
+        for mark in ("bravo", "alpha"):
+            rig.roll_out(mark)
+        monkeypatch.setattr(Transaction, "commit", refuse)
+        assert outcomes(rig.roll_out("bravo")) == (1, ["rolled-back"])
+        assert rig.serves() == ["alpha"]
+
+
+def test_a_bug_in_the_agent_is_undone_and_reported_as_a_bug(make_rig, monkeypatch):
+    with make_rig() as rig:
+        rig.roll_out("alpha")
+        monkeypatch.setattr(Transaction, "commit", lambda *_: 1 / 0)
+        report = rig.roll_out("bravo")
+        assert (outcomes(report), rig.serves()) == ((70, ["rolled-back"]), ["alpha"])
+        assert "ZeroDivisionError" in report.hosts["rank0"].problems[0].message
