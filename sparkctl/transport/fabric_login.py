@@ -19,6 +19,13 @@ from sparkctl.transport.ssh_settings import SshSettings
 Attempt = Callable[[], object]
 
 
+class _Transport(paramiko.Transport):
+    def run(self) -> None:
+        # Its last act is to close its channel through a jump host, which may be gone by then.
+        with suppress(EOFError, OSError):
+            super().run()
+
+
 class Login(paramiko.MissingHostKeyPolicy):
     """Serves `SSHClient.connect` as its transport factory, host key policy and auth strategy."""
 
@@ -32,7 +39,7 @@ class Login(paramiko.MissingHostKeyPolicy):
 
     def make_transport(self, sock: Any, **options: Any) -> paramiko.Transport:
         """Ask for a type of key that is on record, or a host with several would look changed."""
-        self.transport = paramiko.Transport(sock, **options)
+        self.transport = _Transport(sock, **options)
         known = self._known.key_types()
         security = self.transport.get_security_options()
         security.key_types = sorted(
