@@ -8,11 +8,19 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from sparkctl import __version__
-from sparkctl.errors import BadInput
+from sparkctl.errors import BadInput, Exit
 from sparkctl.rollout.reports import Report
 from sparkctl.text import printable
 
 _LATEST_TIME = 2**33
+
+
+class BrokenOff(Report):
+    """A run that a bug ended. The command exits so, whatever had become of the hosts."""
+
+    @property
+    def exit_code(self) -> Exit:
+        return Exit.BUG
 
 
 def encode(report: Report, more: Mapping[str, object]) -> bytes:
@@ -42,7 +50,7 @@ def read(path: Path) -> Report:
         if first := report.hosts.get(str(host.get("same_diff_as"))):
             report.hosts[name].diff = first.diff
     report.record = str(path)
-    return report
+    return BrokenOff(**vars(report)) if document.get("exit_code") == Exit.BUG else report
 
 
 def _validated(path: Path, document: object) -> Report:

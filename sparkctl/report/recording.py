@@ -9,6 +9,7 @@ from functools import cache
 from sparkctl.errors import SparkctlError
 from sparkctl.patching import env_warnings
 from sparkctl.report import records
+from sparkctl.report.document import BrokenOff
 from sparkctl.rollout.reports import Outcome, Problem, Report
 from sparkctl.rollout.run import Run
 from sparkctl.text import REDACTED
@@ -44,7 +45,7 @@ def recorded(run: Run) -> Iterator[dict[str, object]]:
         for host in run.report.hosts.values():
             host.problems.append(problem)
         _cut_short(run.finish(), "unknown")
-        _close(run, run.report, more)
+        _close(run, BrokenOff(**vars(run.report)), more)
         raise
     _close(run, run.finish(), more)
 

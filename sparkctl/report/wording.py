@@ -57,6 +57,8 @@ def tally(report: Report) -> str:
 def headline(report: Report) -> tuple[str, Tone]:
     """Completes a sentence that begins with the command's name."""
     counts = outcome_counts(report)
+    if report.exit_code == Exit.BUG:
+        return "hit a bug in sparkctl", "bad"
     if report.exit_code == Exit.NEEDS_PERSON:
         return "needs a person", "bad"
     if report.interrupted:

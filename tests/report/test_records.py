@@ -166,14 +166,23 @@ def test_a_full_disk_leaves_no_part_of_a_record(tmp_path, monkeypatch):
     assert kept(tmp_path) == [earlier]
 
 
-def test_a_bug_is_recorded_and_raised(lab, monkeypatch):
+@pytest.mark.parametrize(
+    ("broken", "outcome"),
+    [("planning.Planner.plan", "untouched"), ("unit.Unit.start", "rolled-back")],
+)
+def test_a_bug_is_raised_and_recorded_with_the_commands_exit_code(
+    lab, monkeypatch, broken, outcome
+):
     lab.add()
     lab.want()
-    monkeypatch.setattr("sparkctl.rollout.planning.Planner.plan", lambda *_: 1 / 0)
+    monkeypatch.setattr(f"sparkctl.rollout.{broken}", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        api.plan(lab.selection)
-    [problem] = api.load_run(project=lab.project).hosts["box1"].problems
-    assert "ZeroDivisionError" in problem.message
+        api.rollout(lab.selection)
+    report = api.load_run(project=lab.project)
+    assert "ZeroDivisionError" in report.hosts["box1"].problems[-1].message
+    assert (report.exit_code, report.hosts["box1"].outcome) == (70, outcome)
+    assert json.loads(kept(lab.project)[0].read_text())["exit_code"] == 70
+    assert "Rollout hit a bug" in api.to_html(report)
 
 
 def test_runs_lists_what_it_can_read_and_makes_a_page_of_an_old_one(lab):
