@@ -8,6 +8,7 @@ import typer
 
 from sparkctl.cli import options
 from sparkctl.cli.output import print_json, say
+from sparkctl.cli.views.prose import show_prose
 from sparkctl.errors import Exit
 
 if TYPE_CHECKING:
@@ -22,7 +23,10 @@ def doctor(
     extra_vars: options.ExtraVars = None,
     as_json: options.Json = False,
 ) -> None:
-    """Check each host, and print inventory lines for the vLLM servers found there."""
+    """Check each host, and find the vLLM servers on it.
+
+    For a server that the inventory lacks, it prints the lines to add.
+    """
     from sparkctl.doctor import diagnose
     from sparkctl.doctor.snippet import inventory_lines
     from sparkctl.inventory import is_host_list, load_inventory
@@ -69,6 +73,6 @@ def _print_report(report: "Report") -> None:
 
 
 def _print_row(state: str, name: str, texts: list[str]) -> None:
-    label = f"  {state:<6}{name:<12}"
+    style = _STYLES.get(state, "cyan")
     lines = [line for text in texts for line in text.splitlines()]
-    say(label + f"\n{' ' * len(label)}".join(lines), _STYLES.get(state, "cyan"))
+    show_prose([(f"  {state:<6}{name:<12}", style)], "\n".join(lines), style)

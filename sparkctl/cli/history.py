@@ -24,6 +24,7 @@ def history(
     """List each host's releases, newest first. -v shows the evidence of all of them."""
     from sparkctl import api
     from sparkctl.cli.views.answers import show_failures
+    from sparkctl.cli.views.prose import show_prose
     from sparkctl.cli.views.verdicts import show_verdicts
 
     answers = api.history(selection(playbook, hosts, inventory, extra_vars, forks))
@@ -33,7 +34,7 @@ def history(
         for host, found in answers.found.items():
             say(host if found.releases else f"{host}: stock, never changed", "bold")
             for age, entry in enumerate(found.releases):
-                say(f"{' ' if age else '*'} {_headline(entry)}")
+                show_prose("  " if age else "* ", _headline(entry), hang=16)
                 if verbose or not age:
                     show_verdicts(entry.checks, indent=4, tables=bool(verbose))
         show_failures(answers)
@@ -42,5 +43,5 @@ def history(
 
 def _headline(entry: "Entry") -> str:
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.committed_at))
-    what = " ".join([f"vLLM {entry.vllm_version}", *entry.patchsets])
+    what = f"vLLM {entry.vllm_version}  {' '.join(entry.patchsets)}"
     return f"{entry.release:12}  {when}  {entry.action:8}  {entry.by}  {what}"

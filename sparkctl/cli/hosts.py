@@ -7,6 +7,7 @@ import typer
 
 from sparkctl.cli import completion, options
 from sparkctl.cli.output import print_json, say
+from sparkctl.cli.views.columns import show_columns
 from sparkctl.errors import BadInput
 from sparkctl.text import counted
 
@@ -14,13 +15,17 @@ if TYPE_CHECKING:
     from sparkctl.inventory import Host, Inventory
 
 _HEADINGS = ("HOST", "ADDRESS", "SERVICE", "CLUSTER", "GROUPS")
+_NONE = "The inventory has no hosts. Add yours to it, or run `sparkctl sandbox up`."
 
 
 def hosts(
     pattern: Annotated[
         str | None,
         typer.Argument(
-            help="The same as --hosts.", show_default=False, autocompletion=completion.hosts
+            metavar="PATTERN",
+            help="The same as --hosts.",
+            show_default=False,
+            autocompletion=completion.hosts,
         ),
     ] = None,
     limit: options.Hosts = None,
@@ -42,7 +47,9 @@ def hosts(
         entries = {h.name: {"groups": h.groups, "vars": inventory.shown_vars(h)} for h in matched}
         print_json({"hosts": entries})
     else:
-        _print_table([_row(inventory, host) for host in matched])
+        rows = [[(text, "") for text in _row(inventory, host)] for host in matched]
+        show_columns(_HEADINGS, rows)
+        say(counted(len(rows), "host") if rows else _NONE, "dim", stderr=True)
 
 
 def _row(inventory: "Inventory", host: "Host") -> tuple[str, ...]:
@@ -68,14 +75,3 @@ def _address(name: str, shown: dict[str, Any]) -> str:
     if user and "@" not in address:
         address = f"{user}@{address}"
     return f"{address}:{port}" if port else address
-
-
-def _print_table(rows: list[tuple[str, ...]]) -> None:
-    widths = [max(map(len, column)) for column in zip(_HEADINGS, *rows, strict=True)]
-    heading, *lines = (
-        "  ".join(map(str.ljust, row, widths)).rstrip() for row in (_HEADINGS, *rows)
-    )
-    say(heading, "bold")
-    if lines:
-        say("\n".join(lines))
-    say(counted(len(rows), "host"), "dim", stderr=True)

@@ -11,8 +11,8 @@ from sparkctl.cli import options
 from sparkctl.cli.output import print_json, say
 
 _NEXT = (
-    ("sparkctl doctor --hosts me@spark1,", "prints the inventory for a host that serves"),
-    ("sparkctl sandbox up", "or starts hosts on this machine to try things on"),
+    ("sparkctl doctor --hosts me@spark1,", "prints a serving host's inventory"),
+    ("sparkctl sandbox up", "or starts hosts on this machine"),
     ("sparkctl patchset list", "shows what playbooks/site.yml can name"),
     ("sparkctl plan", "shows what a rollout would do"),
 )
@@ -20,7 +20,8 @@ _NEXT = (
 
 def init(
     folder: Annotated[
-        Path, typer.Argument(help="The current folder by default.", show_default=False)
+        Path,
+        typer.Argument(metavar="FOLDER", help="The current folder by default.", show_default=False),
     ] = Path(),
     as_json: options.Json = False,
 ) -> None:

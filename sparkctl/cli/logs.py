@@ -9,12 +9,16 @@ from sparkctl.errors import Exit
 
 Lines = Annotated[
     int,
-    typer.Option("--lines", "--tail", "-n", min=1, max=100_000, metavar="N", help="At the most."),
+    typer.Option(
+        "--lines", "--tail", "-n", min=1, max=100_000, metavar="N", help="Lines for each host."
+    ),
 ]
 Grep = Annotated[
     str | None,
     typer.Option("--grep", "-g", metavar="REGEX", help="Search the whole log of this start."),
 ]
+# Scripts pass it to every command.
+Unused = Annotated[int, typer.Option("--verbose", "-v", count=True, hidden=True)]
 
 
 def logs(
@@ -25,7 +29,7 @@ def logs(
     lines: Lines = 200,
     grep: Grep = None,
     forks: options.Forks = None,
-    _verbose: options.Verbose = 0,
+    _verbose: Unused = 0,
     as_json: options.Json = False,
 ) -> None:
     """Show the end of the latest start's serve log."""
@@ -41,5 +45,8 @@ def logs(
             prefix = f"{host} | " if len(answers.hosts) > 1 else ""
             if log.lines:
                 say("\n".join(prefix + line for line in log.lines))
+            else:
+                nothing = f"no line of its log matches {grep!r}" if grep else "its log is empty"
+                say(f"{host}: {nothing}", "dim", stderr=True)
         show_failures(answers)
     raise typer.Exit(Exit.OK if answers.complete else Exit.REFUSED)

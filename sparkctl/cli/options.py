@@ -10,7 +10,8 @@ from sparkctl.cli import completion
 Playbook = Annotated[
     Path | None,
     typer.Argument(
-        help="The playbook; playbooks/site.yml by default.",
+        metavar="PLAYBOOK",
+        help="A path, or a name in playbooks/; site.yml by default.",
         show_default=False,
         autocompletion=completion.playbooks,
     ),
@@ -22,7 +23,7 @@ Hosts = Annotated[
         "--limit",
         "-l",
         metavar="PATTERN",
-        help="An Ansible host pattern.",
+        help="An Ansible pattern, or 'me@box,'.",
         autocompletion=completion.hosts,
     ),
 ]
@@ -37,7 +38,9 @@ ExtraVars = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Forks = Annotated[
     int | None,
-    typer.Option("--forks", "-f", min=1, metavar="N", help="Units to work on at once; 64."),
+    typer.Option(
+        "--forks", "-f", min=1, metavar="N", help="Hosts or clusters at once; 64 by default."
+    ),
 ]
 Verbose = Annotated[
     int, typer.Option("--verbose", "-v", count=True, show_default=False, help="Tell more.")

@@ -1,12 +1,13 @@
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sparkctl.cli import options
-from sparkctl.cli.output import console, styled
+from sparkctl.cli.output import is_terminal, say, write
 from sparkctl.cli.selecting import selection
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ Accept = Annotated[
     list[str] | None,
     typer.Option("--accept", metavar="CHECK", help="Let this check's failure through."),
 ]
-Check = Annotated[bool, typer.Option("--check", "-C", help="Only plan.")]
+Check = Annotated[bool, typer.Option("--check", "--dry-run", "-C", help="Only plan.")]
 
 
 def rollout(
@@ -38,7 +39,10 @@ def rollout(
     verbose: options.Verbose = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Plan on every host, then wave by wave: swap, restart, check, commit."""
+    """Put the playbook's release on its hosts, or roll back.
+
+    It plans on every host, then goes wave by wave: swap, restart, check, commit.
+    """
     from sparkctl import api
     from sparkctl.cli.views.conducting import Telling, conduct
 
@@ -60,7 +64,7 @@ def rollout(
 
 
 def _ask(view: "View", removals: Mapping[str, Sequence[str]]) -> bool:
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+    if not (sys.stdin and sys.stdin.isatty() and is_terminal(stderr=True)):
         return False
     hosts_with: dict[str, list[str]] = {}
     for host, names in removals.items():
@@ -68,16 +72,17 @@ def _ask(view: "View", removals: Mapping[str, Sequence[str]]) -> bool:
     with view.paused():
         for listed, hosts in hosts_with.items():
             text = f"The playbook no longer lists {listed}, which is on {', '.join(hosts)}."
-            console(stderr=True).print(styled(text, "yellow"))
+            say(text, "yellow", stderr=True)
         return _answer("Remove it, and restart? [y/N] ") in (b"y", b"yes")
 
 
 def _answer(question: str) -> bytes:
     line = b""
     try:
-        print(question, end="", file=sys.stderr, flush=True)
-        line = sys.stdin.buffer.readline()
+        write(question, stderr=True)
+        with suppress(OSError):  # the terminal was closed
+            line = sys.stdin.buffer.readline()
     finally:
         if not line.endswith(b"\n"):  # Ctrl-C or Ctrl-D
-            print(file=sys.stderr)
+            say(stderr=True)
     return line.strip().lower()

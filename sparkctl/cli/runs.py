@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sparkctl.cli import options
-from sparkctl.cli.output import print_json, say
+from sparkctl.cli.output import print_json, say, warn
 from sparkctl.errors import BadInput
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Name = Annotated[
     str | None,
     typer.Argument(
-        metavar="[RUN]",
+        metavar="RUN",
         help="An id, a record's path, 'last', or a command for its last run.",
         show_default=False,
     ),
@@ -56,7 +56,7 @@ def _list(count: int, as_json: bool) -> None:
         try:
             reports.append(entry.read())
         except BadInput as error:
-            say(f"warning: {error.message}", "yellow", stderr=True)
+            warn(error.message)
     if as_json:
         print_json({"runs": [*map(_summary, reports)]})
     elif reports:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from sparkctl.cli import options
-from sparkctl.cli.output import print_json, say
+from sparkctl.cli.output import print_json, say, warn
 
 app = typer.Typer(no_args_is_help=True, help="Run a local fleet of real vLLM servers on the CPU.")
 
@@ -21,7 +21,7 @@ class Model(Enum):
 @app.command()
 def up(
     count: Annotated[
-        int | None, typer.Option(min=1, max=64, help="How many hosts; 2 by default.")
+        int | None, typer.Option(min=1, max=64, metavar="N", help="How many hosts; 2 by default.")
     ] = None,
     model: Annotated[
         Model | None,
@@ -29,17 +29,18 @@ def up(
     ] = None,
     python: Annotated[
         Path | None,
-        typer.Option(help="An interpreter that has vLLM, to copy in place of installing one."),
+        typer.Option(metavar="PATH", help="Copy this interpreter's vLLM, and install none."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Start the hosts, and write inventory/sandbox.yml with the group `lab`."""
-    from sparkctl.cli.steps import step_view
+    """Start the hosts. They go into inventory/sandbox.yml, as the group `lab`."""
+    from sparkctl.cli.views.conducting import interrupt_on
+    from sparkctl.cli.views.steps import step_view
     from sparkctl.sandbox import inventory_file, lifecycle
     from sparkctl.sandbox.layout import Layout
 
     # So that a terminated `up` removes what it has started, as it does on Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on(signal.SIGTERM, signal.SIGHUP)
     layout = Layout(Path.cwd())
     wish = lifecycle.Wish(count=count, model=model.value if model else None, python=python)
     with step_view() as progress:
@@ -54,8 +55,7 @@ def up(
             say(f"{host.name}  serves {record.model} at {host.url}, SSH on port {host.ssh_port}")
         say(f"Next: sparkctl rollout {selector}", "bold")
     if selector != "--hosts lab":
-        warning = f"in this project, `lab` is not just the sandbox; select it with {selector}"
-        say(f"warning: {warning}", "yellow", stderr=True)
+        warn(f"in this project, `lab` is not just the sandbox; select it with {selector}")
 
 
 @app.command()

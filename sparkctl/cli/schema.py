@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from sparkctl.cli.output import write
+
 
 class Kind(str, Enum):
     INVENTORY = "inventory"
@@ -20,4 +22,4 @@ def schema(
     """Print the JSON Schema of a kind of file, for editors."""
     from sparkctl.starter.schemas import schema_text
 
-    print(schema_text(kind.value), end="")
+    write(schema_text(kind.value))

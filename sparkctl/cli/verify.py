@@ -29,16 +29,21 @@ def verify(
     verbose: options.Verbose = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Hold the files against the playbook and the process against the files; run the checks."""
+    """Prove that each host serves the playbook's release.
+
+    It compares the files with the playbook and the process with the files, then runs the checks.
+    Changes nothing.
+    """
     from sparkctl import api
     from sparkctl.cli.views.conducting import Telling, conduct, export
-    from sparkctl.report.files import TEXTFILE, Destination
-    from sparkctl.report.metrics import metrics_without_report
 
     chosen = selection(playbook, hosts, inventory, extra_vars, forks)
     telling = Telling(verbose=verbose, as_json=as_json, page=page)
     if textfile is None:
         conduct(lambda view: api.verify(chosen, observer=view), telling, brief=True)
+    from sparkctl.report.files import TEXTFILE, Destination
+    from sparkctl.report.metrics import metrics_without_report
+
     metrics = Destination(textfile, TEXTFILE)
     labels = {"project": Path.cwd().name, "playbook": playbook.stem if playbook else "site"}
 

@@ -45,8 +45,13 @@ def chosen_base(
 
 def official_base(version: str) -> "Base":
     from sparkctl.importer.base import wheel_base
+
+    announce_fetch(version)
+    return wheel_base(version)
+
+
+def announce_fetch(version: str) -> None:
     from sparkctl.patching.wheels import is_fetched
 
     if not is_fetched(version):
         say(f"Fetching vLLM {version} (a few hundred MB, once)", stderr=True)
-    return wheel_base(version)

@@ -6,7 +6,15 @@ import typer
 
 from sparkctl.cli import completion, options
 from sparkctl.cli.output import print_json, say
-from sparkctl.cli.patchset.outcomes import outcomes_json, show_diff, show_matrix, show_outcomes
+from sparkctl.cli.patchset.against import announce_fetch
+from sparkctl.cli.patchset.local import ROOT, warn_if_no_vllm
+from sparkctl.cli.views.outcomes import (
+    outcomes_json,
+    show_diff,
+    show_matrix,
+    show_off_record,
+    show_outcomes,
+)
 from sparkctl.errors import BadInput, Exit
 
 if TYPE_CHECKING:
@@ -16,15 +24,13 @@ if TYPE_CHECKING:
 Names = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[NAME_OR_DIR]...",
+        metavar="NAME_OR_DIR",
         help="Patch sets to compose in order. With none, every patch set is checked alone.",
         autocompletion=completion.patchsets,
         show_default=False,
     ),
 ]
-Root = Annotated[
-    Path | None, typer.Option("--root", metavar="SITE_PACKAGES", help="A local install.")
-]
+Root = Annotated[Path | None, ROOT]
 Versions = Annotated[
     str | None,
     typer.Option("--vllm", metavar="V1,V2", help="Official wheels, fetched with pip and cached."),
@@ -43,7 +49,10 @@ def check(
     from sparkctl.patching.trial import releases_named, try_releases
 
     if (root is None) == (vllm is None):
-        raise BadInput("give either --root SITE_PACKAGES or --vllm VERSIONS, such as 0.29.0,0.35.0")
+        raise BadInput(
+            "give either --root SITE_PACKAGES or --vllm VERSIONS",
+            "For example: --vllm 0.29.0,0.35.0",
+        )
     releases = releases_named(names or [], Path.cwd())
     if root is not None:
         from sparkctl.rollout.local import applied_to
@@ -51,6 +60,8 @@ def check(
         applied = applied_to(root)
         trial = try_releases(releases, applied.pristine, diff=diff, applied=applied.patchsets)
         _report_install(trial, applied.drifted, as_json)
+        if trial.refused:
+            warn_if_no_vllm(root)
         refused = trial.refused or bool(applied.drifted)
     else:
         trees = _official_trees(vllm or "")
@@ -63,12 +74,11 @@ def check(
 
 def _official_trees(listed: str) -> dict[str, "Tree"]:
     from sparkctl.patching import DirectoryTree
-    from sparkctl.patching.wheels import is_fetched, wheel_tree, wheel_version
+    from sparkctl.patching.wheels import wheel_tree, wheel_version
 
     trees: dict[str, Tree] = {}
     for version in [wheel_version(part.strip()) for part in listed.split(",")]:
-        if not is_fetched(version):
-            say(f"Fetching vLLM {version} (a few hundred MB, once)", stderr=True)
+        announce_fetch(version)
         trees[version] = DirectoryTree(wheel_tree(version))
     return trees
 
@@ -83,8 +93,7 @@ def _report_install(trial: "Trial", drifted: Sequence[str], as_json: bool) -> No
         print_json({**_document(trial), "drifted": drifted})
         return
     show_outcomes(trial.outcomes)
-    for path in trial.off_record:
-        say(f"{path} differs from its wheel's RECORD, and is taken as the base", "yellow")
+    show_off_record(trial.off_record)
     for path in drifted:
         say(f"drift: {path} was changed by hand, so `apply` and `revert` need --overwrite", "red")
     if trial.diff:

@@ -1,4 +1,3 @@
-import sys
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sparkctl.cli import completion, options
-from sparkctl.cli.output import print_json, say
+from sparkctl.cli.output import is_terminal, print_json, say, warn, write
 from sparkctl.cli.patchset import against
-from sparkctl.cli.patchset.outcomes import outcomes_json
+from sparkctl.cli.views.outcomes import outcomes_json
 from sparkctl.errors import BadInput
 from sparkctl.text import counted
 
@@ -68,7 +67,7 @@ def export(
     python: Python = "python3",
     as_json: options.Json = False,
 ) -> None:
-    """Write a playbook's release as a mod folder, as Dockerfile lines or as one diff."""
+    """Write a release as a mod folder, Dockerfile lines or a diff."""
     from sparkctl.importer.releases import chosen_recipe, release_for
     from sparkctl.patching import env_warnings
     from sparkctl.rollout.project import Selection
@@ -79,9 +78,9 @@ def export(
     recipe = chosen_recipe(selection, play, patchsets or ())
     with against.chosen_base(root, vllm, selection, with_sources=False) as base:
         release = release_for(recipe, base)
-    written, text = _write(release, form, output, python)
+    written, text = _export(release, form, output, python)
     for warning in env_warnings(recipe.env):
-        say(f"warning: {warning}", "yellow", stderr=True)
+        warn(warning)
     if as_json:
         print_json(_document(release, written, text))
         return
@@ -94,7 +93,7 @@ def export(
     _print_exactly(text)
 
 
-def _write(
+def _export(
     release: "Composition", form: Format, output: Path | None, python: str
 ) -> tuple[Path | None, bytes]:
     """What was written, and the text that is left to print."""
@@ -123,7 +122,7 @@ def _document(release: "Composition", written: Path | None, text: bytes) -> dict
 
 def _print_exactly(text: bytes) -> None:
     """Byte for byte, unless a terminal would act on them."""
-    if not sys.stdout.isatty():
-        sys.stdout.buffer.write(text)
+    if not is_terminal():
+        write(text)
     elif text:
         say(text.decode(errors="replace").removesuffix("\n"))

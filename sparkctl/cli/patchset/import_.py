@@ -15,12 +15,16 @@ if TYPE_CHECKING:
 
 Source = Annotated[
     Path,
-    typer.Argument(help="A diff, an edited tree, a script or a mod folder.", show_default=False),
+    typer.Argument(
+        metavar="SOURCE",
+        help="A diff, an edited tree, a script or a mod folder.",
+        show_default=False,
+    ),
 ]
 Arguments = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[-- ARGS]",
+        metavar="-- ARGS",
         help="For the script; {root} stands for the scratch site-packages.",
         show_default=False,
     ),

@@ -4,7 +4,8 @@ import typer
 
 from sparkctl.cli import options
 from sparkctl.cli.output import print_json, say
-from sparkctl.errors import BadInput
+from sparkctl.cli.views.prose import show_prose
+from sparkctl.errors import Exit
 
 
 def list_patchsets(as_json: options.Json = False) -> None:
@@ -29,12 +30,10 @@ def list_patchsets(as_json: options.Json = False) -> None:
         name_width = max((len(entry.reference) for entry, _ in readable), default=0)
         version_width = max((len(patchset.version) for _, patchset in readable), default=0)
         for entry, patchset in readable:
-            summary = " ".join(patchset.summary.split())
-            say(
-                f"{entry.reference:{name_width}}  {patchset.version:{version_width}}  "
-                f"{entry.origin}  {summary}"
-            )
+            name = (f"{entry.reference:{name_width}}  ", "bold")
+            facts = (f"{patchset.version:{version_width}}  {entry.origin}  ", "")
+            show_prose([name, facts], " ".join(patchset.summary.split()))
     if errors := [entry.error for entry in entries if entry.error]:
         for error in errors:
             say(f"error: {error}", "red", stderr=True)
-        raise typer.Exit(BadInput.exit_code)
+        raise typer.Exit(Exit.USAGE)

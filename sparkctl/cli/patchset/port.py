@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 
 Name = Annotated[
     str,
-    typer.Argument(metavar="NAME_OR_DIR", show_default=False, autocompletion=completion.patchsets),
+    typer.Argument(
+        metavar="NAME_OR_DIR",
+        help="The patch set.",
+        show_default=False,
+        autocompletion=completion.patchsets,
+    ),
 ]
 From = Annotated[
     str,

@@ -1,7 +1,6 @@
 from sparkctl.cli import options
-from sparkctl.cli.output import print_json, say
-from sparkctl.cli.patchset.apply import Root
-from sparkctl.text import counted
+from sparkctl.cli.output import print_json
+from sparkctl.cli.patchset.local import Root, show_changed
 
 
 def revert(root: Root, overwrite: options.Overwrite = False, as_json: options.Json = False) -> None:
@@ -11,7 +10,5 @@ def revert(root: Root, overwrite: options.Overwrite = False, as_json: options.Js
     changed = local.revert(root, overwrite=overwrite)
     if as_json:
         print_json(vars(changed))
-        return
-    say(f"Restored {counted(len(changed.files), 'file')}." if changed.files else "No change.")
-    if changed.copies:
-        say(f"Copies of the files changed by hand are in {changed.copies}", "yellow")
+    else:
+        show_changed("Restored", changed)

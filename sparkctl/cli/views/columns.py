@@ -2,24 +2,32 @@
 
 from collections.abc import Sequence
 
-from rich.cells import cell_len
-from rich.text import Text
-
-from sparkctl.cli.output import console, styled
-
-Cell = tuple[str, str]
-"""Its text and its style."""
+from sparkctl.cli.output import Span, show
+from sparkctl.text import printable
 
 
-def show_columns(header: Sequence[str], rows: Sequence[Sequence[Cell]], indent: int = 0) -> None:
+def show_columns(header: Sequence[str], rows: Sequence[Sequence[Span]], indent: int = 0) -> None:
     if not rows:
         return
-    table = [[styled(title, "dim") for title in header], *([styled(*c) for c in r] for r in rows)]
-    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*table, strict=True)]
-    lines = []
+    table = [[(title, "dim") for title in header], *rows]
+    widths = [max(cells_in(text) for text, _ in column) for column in zip(*table, strict=True)]
+    spans: list[Span] = []
     for row in table:
-        for cell, width in zip(row, widths, strict=True):
-            cell.pad_right(width - cell_len(cell.plain))
-        lines.append(Text(" " * indent) + Text("  ").join(row))
-        lines[-1].rstrip()
-    console().print(Text("\n").join(lines), soft_wrap=True)
+        gap = indent
+        for (text, style), width in zip(row, widths, strict=True):
+            if text:
+                spans += [(" " * gap, ""), (text, style)]
+                gap = 0
+            gap += width - cells_in(text) + 2
+        spans.append(("\n", ""))
+    show(spans[:-1])
+
+
+def cells_in(text: str) -> int:
+    """How wide a terminal shows it."""
+    text = printable(text)
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

@@ -1,7 +1,6 @@
 """Takes a run from its first event to its exit code."""
 
 import signal
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +10,7 @@ import typer
 
 from sparkctl import api
 from sparkctl.api import Interrupted, Refused, Report
-from sparkctl.cli.output import discard, print_json, say
+from sparkctl.cli.output import Unprintable, print_json, warn
 from sparkctl.cli.views.progress import View, watching
 from sparkctl.cli.views.report import show_report, show_summary
 from sparkctl.report.files import PAGE, Destination
@@ -46,8 +45,8 @@ def conduct(
         export(destination, render(report))
     try:
         tell(report, telling)
-    except OSError as error:
-        _do_without_output(error)
+    except Unprintable as error:  # The exit code has to say what became of the hosts.
+        warn(error.message)
     raise typer.Exit(report.exit_code)
 
 
@@ -56,7 +55,7 @@ def export(destination: Destination, text: str) -> None:
     try:
         destination.write(text)
     except Refused as error:
-        say(f"warning: {error.message}", "yellow", stderr=True)
+        warn(error.message)
 
 
 def tell(report: Report, telling: Telling) -> None:
@@ -71,17 +70,16 @@ def tell(report: Report, telling: Telling) -> None:
         show_report(report, telling.verbose)
 
 
-def _do_without_output(error: OSError) -> None:
-    """A closed terminal or a full disk must not change the exit code either."""
-    discard(sys.stdout)
-    try:
-        say(f"warning: the result can't be printed: {error.strerror}", "yellow", stderr=True)
-    except OSError:
-        discard(sys.stderr)
-
-
 def interrupt_on(*numbers: signal.Signals) -> None:
     """So that `timeout` and a closed terminal leave a record too. `nohup` keeps its effect."""
+    heard = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal heard
+        if not heard:  # Both send their signal twice, and the second would cut the record short.
+            heard = True
+            raise KeyboardInterrupt
+
     for number in numbers:
         if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, interrupt)

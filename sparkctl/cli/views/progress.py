@@ -1,11 +1,11 @@
 """A run while it goes, on stderr: a live table on a terminal, and plain lines elsewhere."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from sparkctl.api import Event, Interrupted
-from sparkctl.cli.output import console, say, styled, write_line
+from sparkctl.cli.output import console, is_terminal, say, styled, write
+from sparkctl.text import printable
 
 _QUIET_STEPS = ("connect", "plan")
 
@@ -22,10 +22,8 @@ class View:
             return
         who = f"{', '.join(event.hosts)}: " if event.hosts else ""
         label = {"verdict": f"[{event.tag}] ", "warning": "warning: ", "failure": "failed: "}
-        with suppress(OSError):  # a full disk under a log must not stop a rollout in mid-change
-            write_line(
-                f"{event.at:7.1f}s  {who}{label.get(event.kind, '')}{event.text}", sys.stderr
-            )
+        line = f"{event.at:7.1f}s  {who}{label.get(event.kind, '')}{event.text}\n"
+        write(printable(line), stderr=True)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -44,8 +42,7 @@ class _LiveView(View):
     def __call__(self, event: Event) -> None:
         self._board.follow(event)
         if not event.hosts:
-            with suppress(OSError):
-                self._console.print(styled(event.text, "yellow"))
+            self._console.print(styled(event.text, "yellow"))
 
     def start(self) -> None:
         """With a new `Live`, since a restarted one erases as many lines as it last had."""
@@ -61,8 +58,7 @@ class _LiveView(View):
         self._live.start()
 
     def stop(self) -> None:
-        with suppress(OSError):  # the terminal may be gone
-            self._live.stop()
+        self._live.stop()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -75,7 +71,7 @@ class _LiveView(View):
 def watching(verbose: int, *, brief: bool = False) -> Iterator[View]:
     """`brief` is for commands so short that their report says it all."""
     try:
-        if console(stderr=True).is_interactive and sys.stderr.isatty() and not verbose:
+        if not verbose and is_terminal(stderr=True) and console(stderr=True).is_interactive:
             view = _LiveView()
             view.start()
             try:

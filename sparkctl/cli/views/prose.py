@@ -1,10 +1,10 @@
 """Sentences under a margin. A terminal gets them wrapped; a pipe gets whole lines, for `grep`."""
 
 import textwrap
+from collections.abc import Sequence
 
-from rich.text import Text
-
-from sparkctl.cli.output import console, styled
+from sparkctl.cli.output import Span, screen_width, show
+from sparkctl.cli.views.columns import cells_in
 from sparkctl.text import printable
 
 _WIDEST = 120
@@ -12,13 +12,15 @@ _NARROWEST = 32
 _STEP_IN = 4
 
 
-def show_prose(lead: Text | str, text: str, style: str = "", *, hang: int | None = None) -> None:
+def show_prose(
+    lead: Sequence[Span] | str, text: str, style: str = "", *, hang: int | None = None
+) -> None:
     """Further lines begin where the first does, after `lead`, or else in column `hang`."""
-    lead = styled(lead) if isinstance(lead, str) else lead
-    hang = lead.cell_len if hang is None else hang
-    screen, first, lines = console(), lead.cell_len, printable(text).split("\n")
-    if screen.is_terminal:
-        width = min(screen.width, _WIDEST)
+    spans = [(lead, "")] if isinstance(lead, str) else list(lead)
+    first, lines = sum(cells_in(part) for part, _ in spans), printable(text).split("\n")
+    hang = first if hang is None else hang
+    if width := screen_width():
+        width = min(width, _WIDEST)
         if hang > width - _NARROWEST:
             hang = min(hang, _STEP_IN)
         lines = [
@@ -26,9 +28,7 @@ def show_prose(lead: Text | str, text: str, style: str = "", *, hang: int | None
             for n, line in enumerate(lines)
             for part in _wrapped(line, width, hang if n else first, hang)
         ]
-    shown = lead + styled(("\n" + " " * hang).join(lines), style)
-    shown.rstrip()
-    screen.print(shown, soft_wrap=True)
+    show([*spans, (("\n" + " " * hang).join(lines).rstrip(), style)])
 
 
 def _wrapped(line: str, width: int, first: int, hang: int) -> list[str]:

@@ -4,8 +4,8 @@ from textwrap import indent
 
 from sparkctl.api import Exit, HostReport, Report
 from sparkctl.checks.causes import split_prefix
-from sparkctl.cli.output import console, say, styled
-from sparkctl.cli.patchset.outcomes import show_diff, show_outcomes
+from sparkctl.cli.output import say
+from sparkctl.cli.views.outcomes import show_diff, show_off_record, show_outcomes
 from sparkctl.cli.views.prose import show_prose
 from sparkctl.cli.views.tones import TONE_STYLES, outcome_style
 from sparkctl.cli.views.verdicts import show_verdicts
@@ -44,21 +44,23 @@ def show_summary(report: Report, *, stderr: bool = False) -> None:
     ending = ", interrupted" if report.interrupted else ""
     line = f"{report.command}: {wording.tally(report)} in {wording.duration(report.seconds)}"
     style = "" if report.exit_code == Exit.OK else TONE_STYLES[wording.headline(report)[1]]
-    console(stderr=stderr).print(styled(line + ending, f"bold {style}"))
+    say(line + ending, f"bold {style}", stderr=stderr)
     if report.record and report.exit_code != Exit.OK:
         say(f"record: {report.record}", "dim", stderr=stderr)
         if any(host.log for host in report.hosts.values()):
             text = f"It holds the failed start's log: `sparkctl runs {report.id} -v` shows it."
-            console(stderr=stderr).print(styled(text, "dim"))
+            say(text, "dim", stderr=stderr)
 
 
 def _show_title(names: list[str], host: HostReport) -> None:
     many = len(names) > _MOST_TOLD_APART
-    title = styled(f"{len(names)} hosts: " if many else f"{', '.join(names)}: ", "bold")
-    title += styled(wording.spelt(host.outcome), outcome_style(host.outcome))
+    title = [
+        (f"{len(names)} hosts: " if many else f"{', '.join(names)}: ", "bold"),
+        (wording.spelt(host.outcome), outcome_style(host.outcome)),
+    ]
     if standing := wording.standing(host):
-        title += styled(f"{',' if host.outcome == 'would-change' else ';'} {standing}")
-    console().print(title)
+        title.append((", " if host.outcome == "would-change" else "; ", ""))
+    show_prose(title, standing, hang=2)
     if many:
         show_prose("  ", ", ".join(names), "bold")
 
@@ -69,9 +71,7 @@ def _show_release(host: HostReport, *, files: bool) -> None:
     for name in host.removes if host.outcome in ("would-change", "committed") else ():
         fate = "removed" if host.outcome == "committed" else "a rollout removes it"
         show_prose("  ", f"{name} is not in the playbook: {fate}", "yellow")
-    for path in host.off_record:
-        text = f"{path} differs from its wheel's RECORD, and is taken as the base"
-        show_prose("  ", text, "yellow")
+    show_off_record(host.off_record, margin="  ")
     for path, how in host.files.items() if files else ():
         say(f"  {_FILE_SIGNS[how]} {path}")
 

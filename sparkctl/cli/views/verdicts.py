@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
 from sparkctl.checks import Verdict
-from sparkctl.cli.output import console, styled
+from sparkctl.cli.output import screen_width
 from sparkctl.cli.views.columns import show_columns
 from sparkctl.cli.views.prose import show_prose
 
@@ -13,9 +13,9 @@ def show_verdicts(verdicts: Sequence[Verdict], indent: int, *, tables: bool = Tr
     outcome_width = max((len(verdict.outcome) for verdict in verdicts), default=0)
     for verdict in verdicts:
         style = "yellow" if verdict.warning else STYLES[verdict.outcome]
-        lead = styled(f"{'':{indent}}{verdict.check:{name_width}}  ")
-        lead += styled(f"{verdict.outcome:{outcome_width}}  ", style)
-        show_prose(lead, verdict.summary, "red" if verdict.blocking else "")
+        name = (f"{'':{indent}}{verdict.check:{name_width}}  ", "")
+        outcome = (f"{verdict.outcome:{outcome_width}}  ", style)
+        show_prose([name, outcome], verdict.summary, "red" if verdict.blocking else "")
     if tables:
         _show_figures(verdicts, indent + 2)
 
@@ -27,7 +27,8 @@ def _show_figures(verdicts: Sequence[Verdict], indent: int) -> None:
     header = ("", "before", "after", "change", "") if compared else ("", "measured", "")
     table = [row.cells()[:: 1 if compared else 2] for row, _ in rows]
     widths = [max(map(len, column)) for column in zip(header, *table, strict=True)]
-    if indent + sum(width + 2 for width in widths if width) - 2 <= console().width:
+    room = screen_width()
+    if room is None or indent + sum(width + 2 for width in widths if width) - 2 <= room:
         cells = [[(text, style) for text in table[n]] for n, (_, style) in enumerate(rows)]
         show_columns(header, cells, indent)
         return

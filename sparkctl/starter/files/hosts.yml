@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../.schemas/inventory.json
 #
-# An Ansible inventory. Every file in this folder is read, so your own can go beside it.
-# `sparkctl doctor --hosts me@spark1,` finds a running server and prints these lines for it.
+# An Ansible inventory. Every file in this folder is read, so yours can go here.
+# For a running server, `sparkctl doctor --hosts me@spark1,` prints these lines.
 sparks:
   hosts:
     # spark1:

@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../.schemas/playbook.json
 #
-# What every host should serve. With no patch sets, that is vLLM as it was installed.
-# `sparkctl patchset list` shows the bundled ones, and `sparkctl patchset new NAME` starts yours.
+# What every host should serve. With no patch sets, that is vLLM as installed.
+# `sparkctl patchset list` shows the bundled ones; `patchset new` starts yours.
 - hosts: all
   patchsets: []
   env:

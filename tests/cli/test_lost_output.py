@@ -1,0 +1,71 @@
+"""Output that has nowhere to go is no bug, and never hides what became of the hosts."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from sparkctl.cli.views.conducting import interrupt_on
+from tests.support.standin import HARMLESS
+
+
+def closed_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    return writer
+
+
+def closed_terminal():
+    screen, terminal = pty.openpty()
+    os.close(screen)
+    return terminal
+
+
+def full_disk():
+    return os.open("/dev/full", os.O_WRONLY)
+
+
+def run(arguments, stream, opener, cwd=None):
+    # An unbuffered stream would leave nothing for Python's last flush to fail on.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    with open(opener(), "wb") as lost:
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, stream: lost}
+        argv = [sys.executable, "-m", "sparkctl", *arguments.split()]
+        return subprocess.run(argv, cwd=cwd, env=env, text=True, **streams)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("opener", [closed_terminal, full_disk])
+def test_lost_progress_changes_no_exit_code(lab, opener):
+    lab.add()
+    lab.want(HARMLESS)
+    ended = run("rollout", "stderr", opener, lab.project)
+    assert (ended.returncode, ended.stdout[:15]) == (0, "box1: committed")
+    assert run("rollout missing", "stderr", opener, lab.project).returncode == 2
+
+
+@pytest.mark.parametrize("arguments", ["hosts -i box, --json", "schema playbook"])
+def test_a_lost_answer_is_an_error_unless_its_reader_left(arguments):
+    ended = run(arguments, "stdout", full_disk)
+    complaint = "error: the result can't be printed: No space left on device\n"
+    assert (ended.returncode, ended.stderr) == (1, complaint)
+    ended = run(arguments, "stdout", closed_pipe)
+    assert (ended.returncode, ended.stderr) == (0, "")
+
+
+def test_only_the_first_of_two_signals_interrupts():
+    former = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    interruptions = 0
+    try:
+        interrupt_on(signal.SIGHUP)
+        for _ in range(2):
+            try:
+                signal.raise_signal(signal.SIGHUP)
+            except KeyboardInterrupt:
+                interruptions += 1
+    finally:
+        signal.signal(signal.SIGHUP, former)
+    assert interruptions == 1
