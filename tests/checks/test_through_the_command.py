@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import standin
+from tests.support.standin.patchsets import ENGINE
 
 pytestmark = pytest.mark.slow
 KEY = "k3y-of-the-server"
@@ -68,3 +69,24 @@ def test_the_before_and_after_table_is_printed(lab):
     [capacity] = [line for line in shown.splitlines() if "65,536 tokens" in line]
     assert capacity.split()[-7:] == ["KV", "capacity", *["65,536", "tokens"] * 2, "+0%"]
     assert "decode rate" in shown
+
+
+def test_a_worker_that_dies_under_a_hanging_request_is_named(lab, tmp_path):
+    lab.add(vllm_cluster="pair", vllm_rank=0)
+    lab.add("--headless", vllm_cluster="pair", vllm_rank=1)
+    lab.serve()
+    asked = f"__import__('pathlib').Path({str(tmp_path / 'asked')!r})"
+    dying = f"""\
+while flags.headless:
+            if {asked}.exists():
+                raise MemoryError("a worker's own")
+            time.sleep(0.02)"""
+    lab.want(
+        standin.edit("hangs", ENGINE, "if envs.FREEZE:", f"if {asked}.touch() is None:"),
+        standin.edit("dies", ENGINE, 'log("engine ready")', dying),
+        checks={"health": {"request_timeout": 3600}},
+    )
+    ended = lab.run("rollout", "--json", expect=1)
+    assert ended.outcomes == ["rolled-back", "rolled-back"]
+    [health] = ended.hosts["box1"]["checks"]
+    assert health["summary"] == "the server on box2 exited: MemoryError: a worker's own"
