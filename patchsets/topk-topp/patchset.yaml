@@ -104,7 +104,7 @@ exercise:
   - {prompt: The capital of France is, max_tokens: 16, temperature: 1, top_k: 20, top_p: 0.95}
 
 confirm:
-  - pattern: 'topk-topp: engaged, masking'
+  - pattern: 'topk-topp: (engaged, masking|switched off)'
     unless_env: {SPARKCTL_TOPK: "0", RADIANCE_TOPK_COMPOSITE: "0"}
 
 forbid:

@@ -37,7 +37,7 @@ class Layout(NamedTuple):
     vocab: int
     dtype: torch.dtype
     aligned: bool
-    """Whether every row starts on a 16-byte boundary."""
+    """Whether every row starts and ends on a 16-byte boundary."""
 
 
 class Call(NamedTuple):
@@ -172,7 +172,8 @@ class Plan:
 
 
 def plan_for(logits: torch.Tensor) -> Plan | None:
-    aligned = (logits.data_ptr() | logits.stride(0) * logits.itemsize) % 16 == 0
+    # The width counts too, or a single row cut from padded logits would get a plan of its own.
+    aligned = (logits.data_ptr() | (logits.stride(0) | logits.shape[1]) * logits.itemsize) % 16 == 0
     return _plan(logits.get_device(), logits.shape[1], logits.dtype, aligned)
 
 

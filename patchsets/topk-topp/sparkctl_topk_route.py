@@ -7,6 +7,7 @@ travels with the tensor to the two functions that every sampler ends in, whateve
 
 import functools
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,8 @@ import torch
 
 SWITCHES = ("SPARKCTL_TOPK", "RADIANCE_TOPK_COMPOSITE")
 ENABLED = all(os.environ.get(name) != "0" for name in SWITCHES)
+if not ENABLED:  # A launcher may have set it, and then only the log can tell a rollout.
+    print(f"topk-topp: switched off, since {' or '.join(SWITCHES)} is 0", file=sys.stderr)
 
 Sampling = Callable[..., torch.Tensor]
 

@@ -1,5 +1,7 @@
 """The patch set goes out to real vLLM on the CPU, and confirms."""
 
+import re
+
 import pytest
 
 from sparkctl.patching import find_patchset
@@ -23,6 +25,12 @@ def test_it_confirms_after_start_up_and_not_before(make_vllm_host, tmp_path):
     assert (landed["outcome"], logs_check["outcome"]) == ("committed", "pass")
     assert "topk-topp" in logs_check["summary"]
     assert log.index("Application startup complete") < log.index("topk-topp: engaged")
+
+
+def test_a_launcher_that_switches_it_off_is_confirmation_enough():
+    [pattern] = find_patchset("topk-topp", CHECKOUT).confirm_patterns({})
+    assert re.search(pattern, "topk-topp: switched off, since SPARKCTL_TOPK is 0")
+    assert not re.search(pattern, "topk-topp: falling back to vLLM's own path")
 
 
 @pytest.mark.parametrize(

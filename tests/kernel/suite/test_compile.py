@@ -31,6 +31,12 @@ def test_it_compiles_for_the_spark(place):
     assert len(re.findall(wide, compiled.asm["ptx"])) >= (19, 16, 8)[place]
 
 
+def test_one_row_of_padded_logits_shares_the_plan_of_a_larger_batch(monkeypatch):
+    monkeypatch.setattr(launch, "_plan", lambda *layout: layout)
+    row = torch.empty(1, 50_304)[:, :50_257]
+    assert launch.plan_for(row) == launch.plan_for(torch.empty(2, 50_257))
+
+
 def test_the_direct_launch_passes_what_triton_itself_would():
     class Loaded(triton.compiler.CompiledKernel):
         run = Mock()

@@ -48,10 +48,11 @@ def test_a_large_k_compiles_ahead_and_a_greedy_batch_does_not(monkeypatch):
 
 
 @pytest.mark.parametrize("switch", ["SPARKCTL_TOPK", "RADIANCE_TOPK_COMPOSITE"])
-def test_a_switch_leaves_vllm_its_own_functions(switch, monkeypatch):
+def test_a_switch_leaves_vllm_its_own_functions(switch, monkeypatch, capsys):
     monkeypatch.setenv(switch, "0")
     importlib.reload(route)
     assert route.masking(print) is route.drawing(print) is print
+    assert capsys.readouterr().err.startswith("topk-topp: switched off")
 
 
 @pytest.mark.usefixtures("_kernels")
