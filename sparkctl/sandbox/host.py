@@ -17,7 +17,7 @@ from sparkctl.sandbox.steps import Silent, run_step
 
 _LINK_ABOVE_BYTES = 1 << 20
 # Below the kernel's own range, so that no outgoing connection takes the port during a restart.
-_PORTS = iter(random.sample(range(20000, 32000), 4000))
+_PORTS = range(20000, 32000)
 _SERVE_ARGS = ("--dtype=float32", "--max-model-len=2048", "--max-num-seqs=4", "--enforce-eager")
 _ENV = {
     "VLLM_HOST_IP": "127.0.0.1",
@@ -101,9 +101,15 @@ def build_host(
 
 
 def unused_port() -> int:
-    """Never the same one twice, since a host's server binds it only much later."""
-    for port in _PORTS:
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+    """Its server binds it only much later, so while this process lives, no sparkctl gets it again.
+
+    The claim is the name of an abstract socket, which the kernel gives to only one process.
+    """
+    for port in random.sample(_PORTS, len(_PORTS)):
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as claim:
+            claim.bind(f"\0sparkctl-port-{port}")
+            socket.create_server(("127.0.0.1", port)).close()
+            claim.detach()
             return port
     raise Refused("no free port is left on 127.0.0.1")
 

@@ -7,9 +7,9 @@ id, it can't come to stand for a stranger, and it follows servers through every 
 import os
 import signal
 import time
-from contextlib import suppress
 from pathlib import Path
 
+from sparkctl.agent.services import procfs
 from sparkctl.errors import Refused
 
 _VARIABLE = "SPARKCTL_SANDBOX"
@@ -22,35 +22,26 @@ def mark(folder: Path) -> dict[str, str]:
     return {_VARIABLE: str(folder), "SPT_NOENV": "1"}
 
 
-def marked(folder: Path) -> set[int]:
-    wanted = os.fsencode(f"{_VARIABLE}={folder}")
-    found = set()
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if wanted in (process / "environ").read_bytes().split(b"\0"):
-                found.add(int(process.name))
-    return found - {os.getpid()}
-
-
-def argv(pid: int) -> list[str]:
-    with suppress(OSError):
-        return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
-    return []
+def marked(folder: Path) -> set[procfs.Process]:
+    wanted = os.fsencode(folder).decode(errors="replace")  # as procfs reads it
+    others = (process for process in procfs.processes() if process.pid != os.getpid())
+    return {process for process in others if process.environment().get(_VARIABLE) == wanted}
 
 
 def stop_marked(folder: Path) -> int:
     """Returns how many there were. It keeps looking, since a guard may start a server meanwhile."""
-    stopped: set[int] = set()
+    found: set[procfs.Process] = set()
     for ending, seconds in _SECONDS_AFTER.items():
-        signalled: set[int] = set()
+        signalled: set[procfs.Process] = set()
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
-            if not (alive := marked(folder)):
-                return len(stopped)
-            for pid in alive - signalled:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, ending)
+            # A process that is ending loses its variables before it lets go of its ports.
+            alive = {process for process in found if process.is_alive()} | marked(folder)
+            found |= alive
+            if not alive:
+                return len(found)
+            for process in alive - signalled:
+                process.send(ending)
             signalled |= alive
-            stopped |= alive
             time.sleep(0.1)
-    raise Refused(f"the sandbox's processes {sorted(marked(folder))} would not end")
+    raise Refused(f"the sandbox's processes {sorted(each.pid for each in alive)} would not end")

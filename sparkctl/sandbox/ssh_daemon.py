@@ -41,8 +41,8 @@ def ensure_ssh_server(home: Path, port: int, sandbox: Path) -> None:
 
 def _is_running(home: Path, sandbox: Path) -> bool:
     return any(
-        _MODULE in processes.argv(pid) and Path(f"/proc/{pid}/cwd").resolve() == home
-        for pid in processes.marked(sandbox)
+        _MODULE in process.argv() and process.link("cwd") == str(home)
+        for process in processes.marked(sandbox)
     )
 
 
