@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from sparkctl.checks.causes import root_cause, split_prefix
 from sparkctl.rollout.reports import HostReport
 
-# The checks' own requests, of which there are enough to crowd out all else.
-_SERVED_REQUEST = re.compile(r' HTTP/[\d.]+" 200 OK\s*$')
+# The checks' own requests and vLLM's list of its routes, either of which crowds out all else.
+_ROUTINE = re.compile(r' HTTP/[\d.]+" 200 OK\s*$|\bRoute: /\S*, Methods: ')
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Excerpt:
 def excerpt_of(host: HostReport, before: int, after: int) -> Excerpt:
     """The lines around the cause of its death, or around a forbidden line; else the last."""
     cause = _cause(host)
-    lines = [n for n, line in enumerate(host.log) if n == cause or not _SERVED_REQUEST.search(line)]
+    lines = [n for n, line in enumerate(host.log) if n == cause or not _ROUTINE.search(line)]
     middle = len(lines) - 1 if cause is None else lines.index(cause)
     return Excerpt(lines[max(middle - before, 0) : middle + 1 + after], cause)
 

@@ -149,6 +149,7 @@ def test_diff_lines_get_their_numbers_in_both_files():
 )
 def test_the_excerpt_is_around_what_failed(verdict, cause, lines):
     log = [f"step {n} of 20" for n in range(20)] + ["ValueError: no"] + ["shutting down"] * 10
+    log += ["INFO 12-25 11:29:01 [launcher.py:46] Route: /v1/completions, Methods: POST"] * 5
     log += ['INFO:     127.0.0.1:51762 - "POST /v1/completions HTTP/1.1" 200 OK'] * 5
     log = [f"(EngineCore pid=1) {line}" for line in log]
     excerpt = excerpt_of(api.HostReport(checks=[verdict], log=log), before=2, after=1)

@@ -135,7 +135,8 @@ def test_ctrl_c_once_undoes_in_view_and_twice_leaves_with_a_record_and_a_page(la
     shell.wait_for("box1  waiting for the model to load")
     shell.wait_for("box2  waiting for its turn")
     shell.type(CTRL_C)
-    assert "Ctrl-C again" in shell.wait_for("box1  rolling back: waiting for the model")
+    shell.wait_for("Ctrl-C again")
+    shell.wait_for("box1  rolling back: waiting for the model")
     shell.type(CTRL_C)
     assert shell.finish() == 130
     assert "rollout: 1 pending, 1 untouched" in shell.text
