@@ -4,7 +4,6 @@ import getpass
 import os
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -16,16 +15,12 @@ import pytest
 
 from sparkctl.transport.pipe import Endpoint
 from tests.support.needs import need
+from tests.support.ports import free_port
 
 SSHD = shutil.which("sshd", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin")
 TRANSPORTS = ("ssh", "paramiko")
 # The default key exchange costs a third of a second of CPU for each login.
 QUICK = ("KexAlgorithms curve25519-sha256@libssh.org",)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def make_key(path, kind="ed25519", passphrase=""):

@@ -13,8 +13,9 @@ import pytest
 
 from sparkctl.transport import open_pipe
 from sparkctl.transport.pipe import Unreachable
+from tests.support.ports import free_port
 from tests.support.proxy import Proxy
-from tests.support.sshd import QUICK, TRANSPORTS, free_port, running_sshd
+from tests.support.sshd import QUICK, TRANSPORTS, running_sshd
 from tests.transport.talk import command_lines_with, eventually, logs_in, read_to_end, refusal, run
 
 CONTROLLER = """

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from sparkctl.transport.pipe import Endpoint
-from tests.support.sshd import QUICK, free_port, make_key, running_sshd
+from tests.support.ports import free_port
+from tests.support.sshd import QUICK, make_key, running_sshd
 from tests.transport.talk import eventually, logs_in, refusal, run
 
 

@@ -9,7 +9,9 @@ copy what `build_site_packages` makes and run `python3 -m vllm serve --port N`. 
 `package/__main__.py`, and the variables that it reads in `package/envs.py`.
 """
 
-from .installs import Install, build_site_packages, free_port, install, loaded, serving
+from tests.support.ports import free_port
+
+from .installs import Install, build_site_packages, install, loaded, serving
 from .patchsets import (
     CACHE,
     CRASH,

@@ -8,7 +8,6 @@ import os
 import shlex
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -56,12 +55,6 @@ def install(root, version="0.29.0"):
     venv.create(root, symlinks=True)
     site_packages = root / "lib/python{}.{}/site-packages".format(*sys.version_info)
     return Install(root / "bin/python", build_site_packages(site_packages, version))
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def loaded(port):
