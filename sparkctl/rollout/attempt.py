@@ -4,11 +4,12 @@ import secrets
 from collections.abc import Collection
 from contextlib import suppress
 from types import TracebackType
+from typing import TYPE_CHECKING
 
 from sparkctl import checks
 from sparkctl.agent.host import Host
 from sparkctl.agent.state import Change
-from sparkctl.checks import Evidence, Verdict
+from sparkctl.checks import Verdict
 from sparkctl.errors import SparkctlError
 from sparkctl.rollout.footprint import unserved
 from sparkctl.rollout.link import Link
@@ -19,6 +20,9 @@ from sparkctl.rollout.server import UnitServer
 from sparkctl.rollout.undo import await_return, conclude_stuck, follow_rank_0, rejoin, undo
 from sparkctl.rollout.unit import underlying
 from sparkctl.text import counted
+
+if TYPE_CHECKING:
+    from sparkctl.checks import Evidence
 
 _LOG_LINES = 400
 
@@ -52,12 +56,12 @@ class Attempt:
         if error is not None:
             self._explain(error)
         if not self.committed:
-            self._undo()
+            self._undo(planned=error is None)
         elif error is not None:
             self.unit.run.conclude(self.unit.names, "needs-attention")
         return isinstance(error, SparkctlError)
 
-    def measure_baseline(self) -> Evidence | None:
+    def measure_baseline(self) -> "Evidence | None":
         if not (self.unit.head.survey.service.running and self.unit.play.checks.any_on):
             return None
         self._begin("baseline", "measuring the baseline")
@@ -105,7 +109,7 @@ class Attempt:
                 raise CheckFailed.of(verdict)
             self.unit.each(self._require_served)
 
-    def check(self, baseline: Evidence | None, accept: Collection[str]) -> Evidence | None:
+    def check(self, baseline: "Evidence | None", accept: Collection[str]) -> "Evidence | None":
         config, expected = self.unit.play.checks, self.plan.expectations
         if not config.any_on:
             return None
@@ -118,7 +122,7 @@ class Attempt:
             raise CheckFailed.of(*(each for each in judgement.verdicts if each.blocking))
         return judgement.evidence.model_copy(update={"verdicts": (*self.unit.head.report.checks,)})
 
-    def commit(self, evidence: Evidence | None) -> None:
+    def commit(self, evidence: "Evidence | None") -> None:
         self._begin("commit", "committing")
         try:
             self._commit(evidence.model_dump_json().encode() if evidence else None)
@@ -199,20 +203,22 @@ class Attempt:
         with suppress(SparkctlError):
             link.report.log = [*map(link.run.redact, link.call(Host.log_tail, _LOG_LINES))]
 
-    def _undo(self) -> None:
+    def _undo(self, *, planned: bool) -> None:
+        """A trial ends with an undo too, and that is no failure."""
         unit = self.unit
         try:
             if self._staged:
-                self._restore()
+                self._restore("restoring the release" if planned else "rolling back")
         except SparkctlError as error:
             conclude_stuck(unit, error)
         else:
             stopped_short: Outcome = "refused" if unit.has_problems else "untouched"
-            unit.run.conclude(unit.names, "rolled-back" if self._disturbed else stopped_short)
+            undone: Outcome = "unchanged" if planned else "rolled-back"
+            unit.run.conclude(unit.names, undone if self._disturbed else stopped_short)
 
-    def _restore(self) -> None:
+    def _restore(self, text: str) -> None:
         unit = self.unit
-        unit.begin("undo", "rolling back")
+        unit.begin("undo", text)
         undone = undo(unit)
         if unit.head.survey.state.find(self.id):
             raise SparkctlError("the release was committed after all", "Run the command again.")

@@ -22,8 +22,6 @@ from sparkctl.rollout.waves import run_waves
 ConfirmRemoval = Callable[[Mapping[str, Sequence[str]]], bool]
 """Is given, by host, the patch sets that would go."""
 
-REGRESSIONS = tuple(name for name in CHECK_NAMES if name != "health")
-
 
 def transact(plan: Plan, accept: Collection[str]) -> Attempt:
     with Attempt(plan, "rollout") as attempt:
@@ -101,8 +99,8 @@ def _plan_all(fleet: Fleet, options: Options) -> list[Plan]:
 
 def _check_accepted(accept: Collection[str]) -> None:
     for name in accept:
-        if name not in REGRESSIONS:
-            hint = suggestion(name, REGRESSIONS) or f"It takes {', '.join(REGRESSIONS)}."
+        if name not in CHECK_NAMES:
+            hint = suggestion(name, CHECK_NAMES) or f"It takes {', '.join(CHECK_NAMES)}."
             raise BadInput(f"--accept can't let {name!r} through", hint)
 
 

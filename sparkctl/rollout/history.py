@@ -3,9 +3,10 @@
 import json
 from dataclasses import dataclass
 
+from sparkctl import checks
 from sparkctl.agent.host import Host
 from sparkctl.agent.state import Record
-from sparkctl.checks import Evidence, Verdict
+from sparkctl.checks import Verdict
 from sparkctl.rollout.link import Link
 from sparkctl.transport.client import HostError
 
@@ -32,12 +33,13 @@ def read_history(link: Link) -> History:
     return History([_entry(link, record) for record in reversed(link.survey.state.history)])
 
 
-def stored_evidence(link: Link, record: Record | None) -> Evidence | None:
+def stored_evidence(link: Link, record: Record | None) -> "checks.Evidence | None":
     """Damaged evidence is no baseline, and must not stand in the way of a rollback."""
     if record is None or record.evidence is None:
         return None
     try:
-        return Evidence.load(json.loads(link.call(Host.blobs, [record.evidence])[record.evidence]))
+        stored = link.call(Host.blobs, [record.evidence])[record.evidence]
+        return checks.Evidence.load(json.loads(stored))
     except (HostError, ValueError) as error:
         link.run.warn([link.name], f"the evidence of {record.change.release.id} is lost: {error}")
         return None

@@ -84,7 +84,8 @@ class Link:
     ) -> R:
         """The same, but `poll` may raise to stop waiting."""
         while True:
-            client = self._client
+            with self._reconnecting:  # another thread's new connection may not be open yet
+                client = self._client
             try:
                 result = self._ask(poll, verb, *args, **kwargs)
             except Unreachable as cause:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from sparkctl.agent.state import STOCK, Record, Release, State
+from sparkctl.checks import CHECK_NAMES
 from sparkctl.errors import Refused, SparkctlError
 from sparkctl.rollout.attempt import Attempt
-from sparkctl.rollout.deploy import REGRESSIONS
 from sparkctl.rollout.fleet import Fleet, fleet_of
 from sparkctl.rollout.footprint import Footprint
 from sparkctl.rollout.history import stored_evidence
@@ -34,7 +34,7 @@ def transact(plan: Plan) -> Attempt:
         attempt.stop()
         attempt.swap()
         attempt.start()
-        attempt.commit(attempt.check(baseline, accept=REGRESSIONS))
+        attempt.commit(attempt.check(baseline, accept=CHECK_NAMES))
     return attempt
 
 

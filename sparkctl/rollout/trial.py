@@ -41,6 +41,10 @@ def try_out(
         unit.begin(run.report.command, "probing")
         results[unit.head.name] = work(UnitServer(unit))
 
+    def work_in_place(unit: Unit) -> None:
+        do_work(unit)
+        run.conclude(unit.names, "unchanged")
+
     def transact(plan: Plan) -> Attempt:
         with Attempt(plan, run.report.command) as attempt:
             attempt.stage()
@@ -56,11 +60,8 @@ def try_out(
         with recovering(fleet):
             plans = fleet.each(lambda unit: _plan(planner, unit, added, vet))
             if not fleet.has_problems:
-                fleet.each(do_work, [plan.unit for plan in plans if not plan.reason])
+                fleet.each(work_in_place, [plan.unit for plan in plans if not plan.reason])
                 run_waves(fleet, [plan for plan in plans if plan.reason], transact, revert=False)
-            for unit in fleet.units:
-                if unit.head.name in results and not unit.has_problems:
-                    run.conclude(unit.names, "unchanged")
     return results
 
 

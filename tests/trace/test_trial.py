@@ -40,6 +40,7 @@ def test_it_joins_the_committed_release_and_leaves_no_trace(lab):
     assert (report.exit_code, report.hosts["box1"].outcome) == (0, "unchanged")
     assert (box.tree(), box.marks(), box.phase()) == (tree, {"first"}, None)
     assert box.pid() != pid
+    assert [event.text for event in report.events if event.kind == "outcome"] == ["unchanged"]
     assert api.history(lab.selection).to_json() == history
 
 
