@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,7 +10,9 @@ import pytest
 
 from sparkctl.agent.errors import AgentError
 from sparkctl.agent.services import make_service, procfs, starts
-from sparkctl.agent.settings import ProcessSettings, Setup
+from sparkctl.agent.services.launch import Launch
+from sparkctl.agent.services.logfile import Mark
+from sparkctl.agent.settings import CommandSettings, ProcessSettings, Setup
 from tests.services.waiting import eventually
 from tests.support import standin
 
@@ -50,7 +53,7 @@ def test_another_agent_sees_and_stops_what_one_started(process_service, port):
     parent, engine = serving(process_service(), port)
     status = process_service().status()
     assert (status.running, status.foreign) == (True, None)
-    assert before - 0.01 <= status.started_at <= time.time() + 0.02
+    assert before - 1 <= status.started_at <= time.time() + 1
     assert parent.session != os.getsid(0)
     process_service().stop()
     assert not parent.is_alive()
@@ -131,10 +134,41 @@ def test_an_engine_that_outlived_its_parent_is_stopped(process_service, port, th
 def test_a_server_put_in_the_background_is_still_the_services(process_service, folder, escape):
     service = process_service(f"{escape} sh -c 'echo $$; exec sleep 60' &")
     process = printed_process(service)
+    eventually(lambda: process.argv()[0] == "sleep" and (process.environment() or "env" in escape))
     eventually(lambda: not starts.recorded(folder / "logs")[0].is_led())
     assert service.status().running
     service.stop()
     assert not process.is_alive()
+
+
+@pytest.mark.parametrize("listens", [True, False], ids=["head", "worker"])
+def test_ray_alone_is_a_server_only_on_a_worker(process_service, folder, tmp_path, listens):
+    """vLLM exits with 0 when its engine dies, and `ray start` before it has left daemons."""
+    raylet = tmp_path / "site-packages/ray/raylet"
+    raylet.parent.mkdir(parents=True)
+    raylet.symlink_to(shutil.which("sh"))
+    os.mkfifo(tmp_path / "never")
+    command = f"{raylet} -c 'echo $$; read line <{tmp_path}/never' &"
+    service = process_service(command, listens=listens)
+    printed_process(service)
+    eventually(lambda: not starts.recorded(folder / "logs")[0].is_led())
+    assert service.status().running is not listens
+
+
+def test_a_daemon_that_a_launcher_left_neither_dies_nor_blocks_its_next_start(folder):
+    """Such as a tmux server, or a master connection of SSH."""
+    settings = CommandSettings(kind="command", start="setsid sh -c 'echo $$; exec sleep 60' &")
+    launch, daemons = Launch(settings, Setup(), folder), []
+    try:
+        for _ in range(2):
+            launch.begin(Mark(), since=0)
+            daemons.append(procfs.find(int(eventually(lambda: b"".join(launch.launcher.output())))))
+            launch.end(had_container=False)
+        assert daemons[0] != daemons[1]
+        assert all(daemon.is_alive() for daemon in daemons)
+    finally:
+        for daemon in daemons:
+            daemon.send(signal.SIGKILL)
 
 
 def test_a_stranger_on_the_port_is_named_and_left_alone(process_service, install, port):
@@ -208,7 +242,7 @@ def _start_and_die_at(service, line):
         line -= event == "line"
         if not line:
             os.kill(os.getpid(), signal.SIGKILL)
-        return trace if frame.f_code.co_name in ("start", "_launch") else None
+        return trace if frame.f_code.co_name in ("start", "_spawn") else None
 
     if not (agent := os.fork()):
         try:

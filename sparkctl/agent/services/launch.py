@@ -7,48 +7,18 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..settings import CommandSettings, ProcessSettings, Setup
-from . import recorder, starts
-from .logfile import LogFile, Mark
+from ..settings import CommandSettings, Setup
+from . import recorder
+from .job import Job
+from .logfile import Mark
 from .notes import Notes
 from .occupants import is_vllm
-from .process import ProcessService
 from .procfs import Process
 from .starts import Start
 from .stopping import terminate, wait_until
 
 _RECORDER = 'exec "$SPARKCTL_PYTHON" -I -S -c "import os;exec(os.environ[\'SPARKCTL_SOURCE\'])"'
 _FLUSH_TIMEOUT = 15
-
-
-class Job:
-    """A line of shell that runs detached, with its output and its exit code on record."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def start(self, command: str, cwd: str | None, env: dict[str, str], python: str = "") -> None:
-        settings = ProcessSettings(
-            kind="process", command=command, cwd=cwd, env=env, free_memory_gib=0
-        )
-        ProcessService(settings, Setup(vllm_python=python, listens=False), self._folder).start()
-
-    def latest(self) -> Start | None:
-        return next(reversed(starts.recorded(self._folder / "logs")), None)
-
-    def runs(self) -> bool:
-        latest = self.latest()
-        return latest is not None and latest.is_led()
-
-    def end(self, patience: float, timeout: float) -> None:
-        """Give it time to end by itself, and then end it and what it left behind."""
-        if latest := self.latest():
-            wait_until(lambda: not latest.is_led(), patience)
-            terminate(lambda: _remains(latest), timeout)
-
-    def output(self) -> Iterator[bytes]:
-        if latest := self.latest():
-            yield from LogFile(latest.log).chunks()
 
 
 class Launch:
@@ -62,6 +32,7 @@ class Launch:
     def begin(self, mark: Mark, since: float) -> None:
         """The container of this start is the first one to start after `since`."""
         settings = self._settings
+        _end(self.recorder, 0, settings.stop_timeout)
         self.notes.begin(mark)
         self.launcher.start(settings.start or "true", settings.cwd, settings.env, self._python)
         if settings.container and (start := self.launcher.latest()):
@@ -85,8 +56,8 @@ class Launch:
         """A launcher in the foreground may clean up after its container: let it finish first."""
         timeout = self._settings.stop_timeout
         self.notes.add("stopped")
-        self.launcher.end(timeout if had_container else 0, timeout)
-        self.recorder.end(_FLUSH_TIMEOUT if had_container else 0, timeout)
+        _end(self.launcher, timeout if had_container else 0, timeout)
+        _end(self.recorder, _FLUSH_TIMEOUT if had_container else 0, timeout)
 
     def saved_log(self) -> Iterator[bytes]:
         """The recorder writes it in the moments after the container's end."""
@@ -103,6 +74,13 @@ class Launch:
         if code := start.exit_code():
             return f"`start` exited with code {code}"
         return "stopped" if self.notes.has("stopped") else "the server has ended"
+
+
+def _end(job: Job, patience: float, timeout: float) -> None:
+    """Give it time to end by itself, and then end it and what it left behind."""
+    if latest := job.latest():
+        wait_until(lambda: not latest.is_led(), patience)
+        terminate(lambda: _remains(latest), timeout)
 
 
 def _remains(start: Start) -> list[Process]:
