@@ -16,6 +16,7 @@ from sparkctl.agent.sites.image import keeps_edits
 from tests.agent.test_mod_folder import STOCK, Container
 
 CORE, IMAGE = "vllm/core.py", "sha256:1"
+OPTIONS = Options(python=sys.executable, is_live=True)
 OLD, NEW = b"X = 'old'\n", b"X = 'new'\n"
 
 
@@ -26,13 +27,14 @@ def lease_for(seconds):
 
 def stage(folder, content):
     moves = [Move(CORE, digest(STOCK[CORE]), digest(content))]
+    folder.settle(OPTIONS)
     folder.stage("release", moves, IMAGE, lambda _: content)
 
 
 @pytest.fixture
 def folder(tmp_path):
     """With OLD committed and NEW staged."""
-    folder = LiveFolder(tmp_path / "mod", Options(python=sys.executable))
+    folder = LiveFolder(tmp_path / "mod")
     stage(folder, OLD)
     folder.commit()
     stage(folder, NEW)
@@ -73,7 +75,7 @@ def test_another_kernel_heeds_the_lease_only_in_a_cluster(
 def test_a_commit_outlasts_the_lease_and_leaves_only_its_own_contents(folder, served):
     folder.offer()
     folder.commit()
-    folder.settle()
+    folder.settle(OPTIONS)
     assert served() == NEW
     assert [path.name for path in (folder.path / "files").iterdir()] == [digest(NEW)]
 
@@ -104,7 +106,7 @@ def test_a_release_says_nothing_of_another_image_or_when_it_is_damaged(folder):
 def test_one_of_the_users_own_mods_is_not_written_over(tmp_path):
     (tmp_path / "run.sh").write_text("mine")
     with pytest.raises(AgentError, match="holds other files"):
-        LiveFolder(tmp_path, Options()).settle()
+        LiveFolder(tmp_path).settle(OPTIONS)
     assert (tmp_path / "run.sh").read_text() == "mine"
 
 

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from sparkctl.agent.errors import AgentError
-from sparkctl.agent.modfolder import Options, write_mod_folder
+from sparkctl.agent.modfolder import Options, apply, write_mod_folder
 
 STOCK = {"vllm/__init__.py": b"", "vllm/core.py": b"X = 1\n", "vllm/gone.py": b"G = 1\n"}
 RELEASE = {"vllm/core.py": b"X = 2\n", "vllm/gone.py": None, "kern/els/top.py": b"K = 1\n"}
@@ -119,6 +119,37 @@ def test_a_later_mods_edit_survives_a_restart_only_in_a_shared_file(
     (container.root / "vllm/core.py").write_bytes(b"X = 2\nLATER = 1\n")
     assert container.run().returncode == exit_code
     assert container.files()["vllm/core.py"] == b"X = 2\nLATER = 1\n"
+
+
+@pytest.mark.parametrize("release", [{}, {"vllm/core.py": b"X = 3\n"}], ids=["stock", "next"])
+def test_a_release_leaves_a_shared_file_that_a_later_mod_has_edited(container, release):
+    container.write_mod(shared_files=("vllm/core.py",))
+    container.run()
+    (container.root / "vllm/core.py").write_bytes(b"X = 2\nLATER = 1\n")
+    container.write_mod(release, shared_files=("vllm/core.py",))
+    assert container.run().returncode == 0
+    assert container.files() == STOCK | release
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_one_folder_does_not_take_out_what_an_export_has_applied(container, tmp_path, is_live):
+    container.write_mod({"vllm/core.py": b"X = 2\n"})
+    container.run()
+    container.mod = tmp_path / "another mod"
+    container.write_mod({"vllm/gone.py": b"G = 2\n"}, is_live=is_live)
+    assert container.run().returncode == 0
+    assert container.files() == STOCK | {"vllm/core.py": b"X = 2\n", "vllm/gone.py": b"G = 2\n"}
+
+
+def test_a_release_that_was_committed_into_the_image_counts_as_pristine(container):
+    container.write_mod({"vllm/core.py": b"X = 2\n"}, is_live=True)
+    container.run()
+    image = container.files()
+    journal = apply.digest((container.root / apply.KEPT / apply.JOURNAL).read_bytes())
+    for release in ({}, {"vllm/gone.py": b"G = 2\n"}, {}):
+        container.write_mod(release, is_live=True, image_journal=journal)
+        assert container.run().returncode == 0
+        assert container.files() == image | release
 
 
 def test_damaged_content_changes_nothing(container):

@@ -10,6 +10,6 @@ Launchers copy the folder with `docker cp`, `scp DIR/*` or rsync, so it has no l
 dot files.
 """
 
-from .contents import FileChange, Options, mod_files, write_mod_folder
+from .contents import Options, write_mod_folder
 
-__all__ = ["FileChange", "Options", "mod_files", "write_mod_folder"]
+__all__ = ["Options", "write_mod_folder"]

@@ -3,7 +3,8 @@
 This script stands alone: it runs in containers that have Python and no sparkctl.
 
 A container can outlive a start, and so hold an earlier release. What was replaced is therefore
-kept in SITE_PACKAGES/.sparkctl/mod, and every run leads from there to the release of the day.
+kept under SITE_PACKAGES/.sparkctl, and every run leads from there to the release of the day.
+Each mod folder keeps its own, or one would take out what another has applied.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ class Mismatch(Failure):
 
 def main(folder: Path) -> None:
     release, options = due_release(folder), load(folder / OPTIONS)
-    tree = Tree(site_packages(), folder / "files", options["shared_files"])
+    tree = Tree(site_packages(), folder, options)
     try:
         tree.move_to(release)
     except Mismatch as mismatch:
@@ -80,11 +81,13 @@ def site_packages() -> Path:
 
 
 class Tree:
-    def __init__(self, root: Path, contents: Path, shared_files: list[str]) -> None:
-        self.root, self.contents, self.shared_files = root, contents, shared_files
-        self.kept = root / KEPT
+    def __init__(self, root: Path, mod: Path, options: Document) -> None:
+        self.root, self.contents, self.shared_files = root, mod / "files", options["shared_files"]
+        own = KEPT if options["is_live"] else f"{KEPT}-{short(digest(os.fsencode(mod)))}"
+        self.kept = root / own
         journal = self.kept / JOURNAL
-        self.journal: Document = load(journal) if journal.exists() else {}
+        is_ours = digest(read(journal)) not in (None, options["image_journal"])
+        self.journal: Document = load(journal) if is_ours else {}
         """For each path, its `old` hash and those that this script may have `placed` there."""
 
     def move_to(self, release: Document) -> None:
@@ -101,7 +104,9 @@ class Tree:
 
     def original(self, path: str, now: str | None) -> str | None:
         entry = self.journal.get(path)
-        return entry["old"] if entry and now in entry["placed"] else now
+        # Later mods run at every start, so they will make their edits of a shared file again.
+        is_ours = entry and (now in entry["placed"] or path in self.shared_files)
+        return self.journal[path]["old"] if is_ours else now
 
     def goal(self, path: str, now: str | None, planned: Document | None) -> Any:
         if planned is None:

@@ -4,7 +4,7 @@ import inspect
 import json
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -32,22 +32,20 @@ class Options:
     on_mismatch: Literal["fail", "stock"] = "fail"
     shared_files: tuple[str, ...] = ()
     """Files of the release that later mods edit too."""
-
-
-def mod_files(
-    release: str, files: Mapping[str, FileChange], options: Options | None = None
-) -> dict[str, bytes]:
-    """Every file of the folder, by its path there."""
-    moves = [Move(path, old, apply.digest(new)) for path, (old, new) in files.items()]
-    contents = {f"files/{apply.digest(new)}": new for _, new in files.values() if new is not None}
-    return {**contents, apply.RELEASE: manifest(release, moves), **runner(options or Options())}
+    is_live: bool = False
+    """Rollouts change the folder, and look for its journal. Otherwise it is an export."""
+    image_journal: str | None = None
+    """The hash of a journal that `docker commit` left in the image. Its files count as pristine."""
 
 
 def write_mod_folder(
-    folder: Path, release: str, files: Mapping[str, FileChange], options: Options | None = None
+    folder: Path, release: str, files: Mapping[str, FileChange], options: Options
 ) -> None:
     """Write a folder that nothing reads yet. `LiveFolder` changes one that is in use."""
-    for name, content in mod_files(release, files, options).items():
+    moves = [Move(path, old, apply.digest(new)) for path, (old, new) in files.items()]
+    contents = {f"files/{apply.digest(new)}": new for _, new in files.values() if new is not None}
+    contents |= {apply.RELEASE: manifest(release, moves), **runner(options)}
+    for name, content in contents.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
@@ -57,9 +55,7 @@ def write_mod_folder(
 def runner(options: Options) -> dict[str, bytes]:
     """The files that are the same for every release."""
     return {
-        apply.OPTIONS: encode(
-            {"on_mismatch": options.on_mismatch, "shared_files": options.shared_files}
-        ),
+        apply.OPTIONS: encode(asdict(options)),
         "apply.py": inspect.getsource(apply).encode(),
         "run.sh": RUN_SH.format(python=shlex.quote(options.python)).encode(),
     }

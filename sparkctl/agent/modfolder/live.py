@@ -29,9 +29,8 @@ _LEASE_BYTES = 256
 
 
 class LiveFolder:
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self._options = options
         self._contents = path / "files"
 
     def read(self, paths: Sequence[str], image: str) -> dict[str, bytes | None]:
@@ -43,10 +42,24 @@ class LiveFolder:
         # A release with a damaged file is not applied at all.
         return contents if all(digest_or_none(contents[p]) == hashes[p] for p in hashes) else {}
 
+    def check(self) -> None:
+        """Refuse a folder that is there, and not ours to write."""
+        if not self.path.exists() or (self.path / RELEASE).exists():
+            return
+        if not os.access(self.path, os.W_OK):
+            raise AgentError(
+                f"can't write to {self.path}. Docker makes such a folder when it mounts one that "
+                "doesn't exist yet: remove it, and run this again"
+            )
+        script = apply.read(self.path / "apply.py") or b""
+        strange = [name for name in os.listdir(self.path) if not name.endswith(".draft")]
+        if strange and b"Written by sparkctl" not in script:
+            raise AgentError(f"{self.path} holds other files; set mod_dir to a folder of its own")
+
     def stage(
         self, release: str, files: Sequence[Move], image: str, blob: Callable[[str], bytes]
     ) -> None:
-        self.settle()
+        """Into a folder that has been settled."""
         for content in (blob(move.new) for move in files if move.new):
             self._put(f"files/{digest(content)}", content)
         self._put(PREVIOUS, (self.path / RELEASE).read_bytes())
@@ -83,16 +96,15 @@ class LiveFolder:
             durable.rename(self.path / PREVIOUS, self.path / RELEASE)
         self._clear()
 
-    def settle(self) -> None:
+    def settle(self, options: Options) -> None:
         """Leave a folder that works and has only the committed release; at first, the stock one."""
-        if not (self.path / RELEASE).exists():
-            self._refuse_strange_folder()
-            durable.make_folder(self.path, 0o755)
+        self.check()
+        durable.make_folder(self.path, 0o755)
         if self._manifest(RELEASE) is None:
             self._put(RELEASE, manifest("stock", ()))
         durable.make_folder(self._contents, 0o755)
         self._clear()
-        for name, content in runner(self._options).items():
+        for name, content in runner(options).items():
             self._put(name, content)
 
     def _clear(self) -> None:
@@ -103,19 +115,6 @@ class LiveFolder:
         for content in list(self._contents.glob("*")):
             if content.name not in needed:
                 durable.remove(content)
-
-    def _refuse_strange_folder(self) -> None:
-        if not self.path.exists():
-            return
-        if not os.access(self.path, os.W_OK):
-            raise AgentError(
-                f"can't write to {self.path}. Docker makes such a folder when it mounts one that "
-                "doesn't exist yet: remove it, and run this again"
-            )
-        script = apply.read(self.path / "apply.py") or b""
-        strange = [name for name in os.listdir(self.path) if not name.endswith(".draft")]
-        if strange and b"Written by sparkctl" not in script:
-            raise AgentError(f"{self.path} holds other files; set mod_dir to a folder of its own")
 
     def _manifest(self, name: str) -> apply.Document | None:
         try:

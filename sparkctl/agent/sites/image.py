@@ -26,8 +26,7 @@ class ImageSite(Site):
     ) -> None:
         self._image, self._settings, self._setup = image, settings, setup
         path = Path(settings.mod_dir or f"{setup.state_dir}/mod").expanduser().absolute()
-        options = Options(setup.vllm_python, settings.on_mismatch, settings.shared_files)
-        self._mod = LiveFolder(path, options)
+        self._mod = LiveFolder(path)
         self._cache = folder_for(self.key) / "image.json"
         self._pristine: ImageFiles | None = None
         self.served_hint = (
@@ -54,14 +53,17 @@ class ImageSite(Site):
         files = self._image_files().read(paths)
         return {path: file.rights.mode for path, file in files.items() if file}
 
+    def check(self, paths: Sequence[str]) -> None:
+        self._mod.check()
+
     def stage(self, swap: Swap, blob: Callable[[str], bytes]) -> None:
         image = self._image_files()
         pristine = image.read([move.path for move in (*swap.new_files, *swap.moves)])
         for move in swap.new_files:
             if digest_or_none(_content(pristine[move.path])) != move.old:
                 raise AgentError(f"the release was not planned against {self._image}'s {move.path}")
+        self.discard()
         self._mod.stage(swap.new_release, swap.new_files, image.image, blob)
-        image.save()
 
     def apply(self, swap: Swap) -> None:
         self._mod.offer()
@@ -77,9 +79,16 @@ class ImageSite(Site):
         return []
 
     def discard(self) -> None:
-        self._mod.settle()
-        if self._pristine:
-            self._pristine.save()
+        image = self._image_files()
+        options = Options(
+            python=self._setup.vllm_python,
+            on_mismatch=self._settings.on_mismatch,
+            shared_files=self._settings.shared_files,
+            is_live=True,
+            image_journal=digest_or_none(_content(image.read([_JOURNAL])[_JOURNAL])),
+        )
+        self._mod.settle(options)
+        image.save()
 
     def remove_servers_folder(self, folder: Path) -> None:
         remove_as_root(folder, self._image_files().image, self._setup.vllm_python)
