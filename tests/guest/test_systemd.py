@@ -79,9 +79,9 @@ def agent(guest, tmp_path_factory):
 @pytest.fixture
 def unit(guest, agent, request):
     """Installs a unit that runs a script, and gives the agent that manages it."""
-    name = f"{NAME}-{abs(hash(request.node.name))}"
 
-    def unit(script, *lines, scope="system", **settings):
+    def unit(script, *lines, scope="system", name=None, **settings):
+        name = name or f"{NAME}-{abs(hash(request.node.name))}"
         user = "root" if scope == "system" else "spark"
         guest.write(f"{FOLDER}/{name}", script)
         service = "\n".join(["[Service]", f"ExecStart=/bin/sh {FOLDER}/{name}", *lines])
@@ -136,6 +136,30 @@ def test_a_program_that_cannot_be_run_is_explained_by_systemd(unit):
     host(Host.start)
     eventually(lambda: "/no/such/program" in "\n".join(host(Host.log_tail, 50)), PATIENCE)
     eventually(lambda: not host(Host.service_status).running, PATIENCE)
+
+
+def test_the_units_that_stop_along_with_it_start_again(unit, guest, request):
+    """`idle` was not running, and `outer` needs the server only through `proxy`."""
+    proxy, outer, idle = (f"{NAME}-{role}.service" for role in ("proxy", "outer", "idle"))
+    host, names = unit("sleep 999", name=f"{NAME}-needed"), f"{proxy} {outer} {idle}"
+    needs = {proxy: f"Requires={NAME}-needed.service", outer: f"PartOf={proxy}"}
+    for name, line in (needs | {idle: f"BindsTo={proxy}"}).items():
+        text = f"[Unit]\n{line}\n[Service]\nExecStart=/bin/sleep 999\n"
+        guest.write(f"/run/systemd/system/{name}", text)
+    request.addfinalizer(
+        lambda: guest.run(f"systemctl stop {names}; cd /run/systemd/system && rm {names}")
+    )
+
+    def states():
+        return guest.run(f"systemctl is-active {names}", check=False).stdout.split()
+
+    guest.run(f"systemctl start {proxy} {outer}")
+    eventually(lambda: host(Host.service_status).running, PATIENCE)
+    for _ in range(2):
+        host(Host.stop)
+    eventually(lambda: states() == ["inactive"] * 3, PATIENCE)
+    host(Host.start)
+    eventually(lambda: states() == ["active", "active", "inactive"], PATIENCE)
 
 
 def test_a_log_outside_the_journal_is_asked_for(unit):

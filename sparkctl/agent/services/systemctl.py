@@ -1,7 +1,9 @@
 """Asks systemd about one unit, and gives it orders."""
 
 import os
+import shlex
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import AgentError
@@ -14,6 +16,7 @@ _PROPERTIES = (
     "LoadState,ActiveState,SubState,Job,Result,InvocationID,NRestarts,ControlGroup,StandardOutput,"
     "ExecMainCode,ExecMainStatus,ExecMainStartTimestampMonotonic,InactiveExitTimestampMonotonic,Id"
 )
+_STOPPED_ALONG = ("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf")
 
 
 @dataclass(frozen=True)
@@ -50,25 +53,47 @@ class Systemctl:
         self.unit = settings.unit
         self.is_user = settings.scope == "user"
         self.as_root = ["sudo", "-n"] if settings.sudo and os.geteuid() else []
+        self._to_order = [] if self.is_user else self.as_root
 
     def show(self) -> UnitState:
-        shown = self._checked("show", self._run([], "show", f"--property={_PROPERTIES}"))
-        return _parse(dict(line.partition("=")[::2] for line in shown.splitlines()))
+        shown = self._run([], ["show", f"--property={_PROPERTIES}"], [self.unit])
+        return _parse(_properties(self._checked("show", shown)))
+
+    def dependants(self) -> list[str]:
+        """The units that are up, and that systemd would stop along with this one."""
+        fields = ",".join(["Id", "ActiveState", "Job", *_STOPPED_ALONG])
+        found: dict[str, bool] = {}
+        asking = [self.unit]
+        while asking:
+            shown = self._checked("show", self._run([], ["show", f"--property={fields}"], asking))
+            named: set[str] = set()
+            for values in map(_properties, shown.strip().split("\n\n")):
+                is_up = values["ActiveState"] in ("active", "activating") or bool(values.get("Job"))
+                found[values["Id"]] = is_up
+                named.update(*(shlex.split(values.get(each, "")) for each in _STOPPED_ALONG))
+            asking = sorted(named - {*found, *asking})
+        return [name for name in [*found][1:] if found[name]]
+
+    def start_others(self, units: Sequence[str]) -> None:
+        """One that fails is no fault of the server's."""
+        self._run(self._to_order, ["start", "--no-block"], units)
 
     def order(self, verb: str, *options: str) -> None:
         self._checked(verb, self.attempt(verb, *options))
 
     def attempt(self, verb: str, *options: str, timeout: float = TIMEOUT) -> CommandResult:
-        return self._run([] if self.is_user else self.as_root, verb, *options, timeout=timeout)
+        return self._run(self._to_order, [verb, *options], [self.unit], timeout)
 
-    def _run(self, prefix: list[str], *words: str, timeout: float = TIMEOUT) -> CommandResult:
+    def _run(
+        self, prefix: list[str], words: list[str], units: Sequence[str], timeout: float = TIMEOUT
+    ) -> CommandResult:
         argv = [*prefix, "systemctl", "--no-ask-password", *words]
         if not self.is_user:
-            return run([*argv, "--", self.unit], timeout)
+            return run([*argv, "--", *units], timeout)
         # sudo leaves these out, or leaves another user's in.
         runtime = f"/run/user/{os.geteuid()}"
         env = {"XDG_RUNTIME_DIR": runtime, "DBUS_SESSION_BUS_ADDRESS": f"unix:path={runtime}/bus"}
-        return run([*argv, "--user", "--", self.unit], timeout, env)
+        return run([*argv, "--user", "--", *units], timeout, env)
 
     def _checked(self, verb: str, result: CommandResult) -> str:
         if result.exit_code == 0:
@@ -76,6 +101,10 @@ class Systemctl:
         cause = "no answer in time" if result.exit_code is None else result.output.strip()
         scope = " --user" if self.is_user else ""
         raise AgentError(f"`systemctl{scope} {verb} {self.unit}` failed: {cause}")
+
+
+def _properties(shown: str) -> dict[str, str]:
+    return dict(line.partition("=")[::2] for line in shown.splitlines())
 
 
 def _parse(values: dict[str, str]) -> UnitState:

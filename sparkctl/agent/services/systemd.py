@@ -33,6 +33,7 @@ class SystemdService(Service):
         self._port = Port(setup)
         self._folder = folder
         self._mark_file = folder / "unit-log-mark"
+        self._dependants_file = folder / "unit-dependants"
 
     def check(self) -> None:
         self._check_rights()
@@ -56,7 +57,11 @@ class SystemdService(Service):
         )
 
     def stop(self) -> None:
-        self._stop(self._systemctl.show())
+        state = self._systemctl.show()
+        if _is_running(state):
+            # A proxy that requires the unit stops with it, and no start brings it back.
+            self._note(self._dependants_file, "\n".join(self._systemctl.dependants()))
+        self._stop(state)
 
     def start(self) -> None:
         before = self._systemctl.show()
@@ -70,6 +75,9 @@ class SystemdService(Service):
         self._systemctl.attempt("reset-failed")
         # A unit of Type=notify would block until its model has loaded.
         self._systemctl.order("start", "--no-block")
+        with contextlib.suppress(FileNotFoundError):
+            if dependants := self._dependants_file.read_text().split():
+                self._systemctl.start_others(dependants)
 
         def has_begun() -> bool:
             state = self._systemctl.show()
@@ -126,9 +134,12 @@ class SystemdService(Service):
         mark = LogFile(self._log_path).mark()
         if state.output == "truncate":
             mark = Mark(rotated_until=mark.rotated_until)
-        with contextlib.suppress(OSError):  # A rollback must start on a full disk too.
+        self._note(self._mark_file, json.dumps(asdict(mark)))
+
+    def _note(self, file: Path, text: str) -> None:
+        with contextlib.suppress(OSError):  # A rollback must work on a full disk too.
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._mark_file.write_text(json.dumps(asdict(mark)))
+            file.write_text(text)
 
     def _check_rights(self) -> None:
         user, unit = procfs.user_name(os.geteuid()), self._settings.unit
