@@ -1,5 +1,7 @@
 """What only a container that lives on must cope with. test_every_kind.py has the rest."""
 
+import json
+
 import pytest
 
 from tests.guest.docker_deployments import SITE, FirstProcess
@@ -53,6 +55,15 @@ def test_verify_says_that_the_patches_went_with_the_old_container(host):
     assert "patches are gone" in host.sparkctl("verify", expect=1)
 
 
+def test_looking_with_the_wrong_interpreter_never_freezes_the_server(host):
+    """A package of its own makes sparkctl turn to a snapshot of the container."""
+    own, since = f"{SITE}/other-1.dist-info", host.clock()
+    host.want(ALPHA)
+    host.shell(f"docker exec {host.name} mkdir {own}")
+    assert "/no/python" in host.sparkctl("plan", "-e", "vllm_python=/no/python", expect=1)
+    assert host.events(since, "commit", "pause") == [f"{host.name} commit"]
+
+
 def test_a_user_who_may_not_use_docker_is_told_what_to_do(host):
     shown = host.sparkctl("plan", "-e", "ansible_user=plain sparkctl_state_dir=~/state", expect=1)
     assert "permission denied" in shown
@@ -61,15 +72,20 @@ def test_a_user_who_may_not_use_docker_is_told_what_to_do(host):
 
 @pytest.mark.parametrize(
     ("making", "advice"),
-    [("create --rm", "does not outlast a stop"), ("run -d", "Set `command`")],
-    ids=["throwaway", "idle"],
+    [
+        ("create --rm", "does not outlast a stop"),
+        ("run -d", "Set `command`"),
+        ("create", "no server runs in it. If you start it by exec, set `command`"),
+    ],
+    ids=["throwaway", "idle", "idle once started"],
 )
 def test_a_container_that_a_restart_would_not_bring_back_is_refused(host, making, advice):
     name = f"{host.name}-worker"
     host.want(ALPHA)
     host.shell(f"docker {making} --network none --name {name} {host.image} sleep infinity")
     try:
-        service = f'{{"vllm_service": {{"kind": "container", "name": "{name}"}}}}'
-        assert advice in host.sparkctl("rollout", "-e", service, expect=1)
+        service = {"kind": "container", "name": name, "stop_timeout": 0}
+        variables = json.dumps({"vllm_service": service, "vllm_url": "http://127.0.0.1:8099"})
+        assert advice in host.sparkctl("rollout", "-e", variables, "--json", expect=1)
     finally:
         host.shell(f"docker rm -f {name}")

@@ -16,5 +16,6 @@ def image_id(image: str) -> str:
 
 def snapshot(container: Container) -> str:
     """The id of a new image of its files as they are now."""
-    made = engine.ask("POST", "/commit", {"container": container.id}, {}, _COMMIT_TIMEOUT)
+    query = {"container": container.id, "pause": 0}  # By default, Docker freezes it meanwhile.
+    made = engine.ask("POST", "/commit", query, {}, _COMMIT_TIMEOUT)
     return str(made["Id"])

@@ -49,14 +49,17 @@ class ContainerService(Service):
             return ServiceStatus(False, foreign=self._port.foreign(), detail=detail)
         occupants = Occupants.of(container)
         running = self._serves(occupants)
-        idle = container.state == "running" and not running
+        detail = container.describe()
+        if container.state == "running" and not running:
+            advice = "" if self._settings.command else ". If you start it by exec, set `command`"
+            detail += f", but no server runs in it{advice}"
         return ServiceStatus(
             running,
             start_id=container.run_id if container.started_at else None,
             started_at=container.started_at or None,
             restarts=container.restarts,
             foreign=occupants.foreign(self._port),
-            detail=container.describe() + (", but no server runs in it" if idle else ""),
+            detail=detail,
         )
 
     def stop(self) -> None:
@@ -86,7 +89,9 @@ class ContainerService(Service):
     def _serves(self, occupants: Occupants) -> bool:
         if occupants.container.state != "running":
             return False
-        return not self._settings.command or occupants.visitors().serve(not self._setup.listens)
+        if self._settings.command:
+            return occupants.visitors().serve(headless=not self._setup.listens)
+        return occupants.serve(headless=True)  # Its own command may be Ray, so helpers count.
 
     def _exec(self, command: str) -> None:
         container = docker.require(self._settings.name)

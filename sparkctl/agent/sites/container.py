@@ -71,11 +71,15 @@ class ContainerSite(Site):
     def modes(self, paths: Sequence[str]) -> dict[str, int]:
         return {path: file.rights.mode for path, file in self._read(paths).items() if file}
 
+    def check(self, paths: Sequence[str]) -> None:
+        container = docker.require(self._name)
+        for path in paths:
+            _check_replaceable(container, PurePosixPath(self._files.root(container), path))
+
     def stage(self, swap: Swap, blob: Callable[[str], bytes]) -> None:
         self.discard()
         install, container = self.install(), docker.require(self._name)
-        for move in swap.moves:
-            _check_replaceable(container, PurePosixPath(install.root, move.path))
+        self.check([move.path for move in swap.moves])
         found = self._files.read(container, ["vllm/__init__.py", *(m.path for m in swap.moves)])
         usual = found["vllm/__init__.py"].rights if found["vllm/__init__.py"] else Rights()
         rights = {}
@@ -92,10 +96,10 @@ class ContainerSite(Site):
         durable.write(self._record, wire.dumps(staged))
 
     def apply(self, swap: Swap) -> None:
-        container, staged = docker.find(self._name), self._staged()
-        if container is None or staged is None or container.id != staged.container:
+        if not (found := self._staged_container()):
             raise AgentError(_THROWAWAY.format(name=self._name))
-        self._set_policy(container, "no")
+        container, staged = found
+        _set_policy(container, "no")
         contents = {
             move.path: (self._staging / move.new).read_bytes() if move.new else None
             for move in swap.moves
@@ -103,24 +107,27 @@ class ContainerSite(Site):
         self._write(container, staged, contents)
 
     def restore(self, swap: Swap, blob: Callable[[str], bytes]) -> list[str]:
-        container, staged = docker.find(self._name), self._staged()
-        if container is None or staged is None or container.id != staged.container:
+        if not (found := self._staged_container()):
             return []  # The change went with the container that had it.
+        container, staged = found
         torn = self._copying.exists()
         now = self.hashes([move.path for move in swap.moves])
         ours = [move for move in swap.moves if torn or now[move.path] == move.new]
         if ours:
-            container = self._set_policy(container, "no")
+            container = _set_policy(container, "no")
             self._write(container, staged, {m.path: blob(m.old) if m.old else None for m in ours})
-        self._set_policy(container, staged.restart_policy)
+        _set_policy(container, staged.restart_policy)
         return [move.path for move in swap.moves if move not in ours and now[move.path] != move.old]
 
     def commit(self, swap: Swap) -> None:
-        self._give_policy_back()
+        if found := self._staged_container():
+            container, staged = found
+            _set_policy(container, staged.restart_policy)
 
     def discard(self) -> None:
-        staged, container = self._staged(), self._give_policy_back()
-        if staged and container:
+        if found := self._staged_container():
+            container, staged = found
+            _set_policy(container, staged.restart_policy)
             paths = [*archive.bytecode(staged.rights, staged.cache_tag), *staged.rights]
             self._files.sweep(container, staged.install.root, paths)
         durable.remove(self._record)
@@ -151,17 +158,13 @@ class ContainerSite(Site):
         archive.write(container, staged.install.root, files, staged.cache_tag)
         durable.remove(self._copying)
 
-    def _give_policy_back(self) -> docker.Container | None:
+    def _staged_container(self) -> tuple[docker.Container, Staged] | None:
+        """None unless a change is staged, and its container is still the one of that name."""
         staged = self._staged()
         container = docker.find(self._name) if staged else None
         if staged and container and container.id == staged.container:
-            return self._set_policy(container, staged.restart_policy)
+            return container, staged
         return None
-
-    def _set_policy(self, container: docker.Container, policy: str) -> docker.Container:
-        if container.restart_policy != policy:
-            docker.set_restart_policy(container, policy)
-        return replace(container, restart_policy=policy)
 
     def _staged(self) -> Staged | None:
         try:
@@ -183,6 +186,12 @@ _THROWAWAY = (
     "container {name} does not outlast a stop, so it can't keep patched files. Use `kind: command` "
     "with its `image`, and add sparkctl's mod folder to the launcher"
 )
+
+
+def _set_policy(container: docker.Container, policy: str) -> docker.Container:
+    if container.restart_policy != policy:
+        docker.set_restart_policy(container, policy)
+    return replace(container, restart_policy=policy)
 
 
 def _check_replaceable(container: docker.Container, path: PurePosixPath) -> None:
