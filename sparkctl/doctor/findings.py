@@ -82,5 +82,8 @@ def boot_gate(shown: str, gate: str, user: str, *, installed: bool, is_user: boo
 
 
 def logout() -> Finding:
-    detail = "logind's KillUserProcesses ends the server when sparkctl logs out"
-    return Finding("logout", "warn", detail, "Turn it off in logind.conf, or use a systemd unit.")
+    detail = (
+        "logind's KillUserProcesses ends what sparkctl leaves running: a server that it started, "
+        "and the guard that undoes an unconfirmed change"
+    )
+    return Finding("logout", "warn", detail, "Turn it off in logind.conf.")

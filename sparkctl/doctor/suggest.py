@@ -1,5 +1,6 @@
 """Turns a server that was found running into inventory variables."""
 
+import posixpath
 import shlex
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from sparkctl.text import redact
 
 # Left undefined, it stops the inventory from loading; a made-up command would stop the server.
 _UNKNOWN_START = "{{ vllm_launch_command }}"
+_AS_ROOT = "Run doctor again with `-e ansible_become=true`."
 _MOD_NOTE = "Have the launcher run sparkctl's mod folder before any other: see docs/launchers.md."
 
 
@@ -22,8 +24,7 @@ def suggest(server: Server, user: str, setups: Sequence[Setup]) -> Suggestion:
     if any(_is_described(server, setup) for setup in setups):
         return Suggestion(summary, {}, [], in_inventory=True)
     if server.doubt:
-        hint = "Run doctor again with `-e ansible_become=true`."
-        return Suggestion(summary, {}, [f"{server.doubt[0].upper()}{server.doubt[1:]}.", hint])
+        return Suggestion(summary, {}, [f"{server.doubt[0].upper()}{server.doubt[1:]}.", _AS_ROOT])
     service, notes = _service(server)
     variables: dict[str, Any] = _become(server, user)
     variables |= {"vllm_python": _literal(server.python), "vllm_url": _literal(server.url)}
@@ -85,7 +86,11 @@ def _service(server: Server) -> tuple[dict[str, Any], list[str]]:
         for name, value in server.env.items()
         if name.isidentifier()
     }
-    process = {"kind": "process", "command": _command(server), "cwd": _literal(server.cwd)}
+    process = {
+        "kind": "process",
+        "command": _literal(_command(server)),
+        "cwd": _literal(server.cwd),
+    }
     note = f"Stop it yourself (`kill {server.pid}`) before the first rollout, which starts it anew."
     return _given(process | {"env": env}), [note] * (not server.is_ours)
 
@@ -105,15 +110,35 @@ def _container(server: Server, container: Container) -> tuple[dict[str, Any], li
     service = {"kind": "container", "name": _literal(container.name)}
     if container.runs_server:
         return _given(service | log), []
-    secret = "VLLM_API_KEY" in server.env
-    notes = ["Its API key was left out: put VLLM_API_KEY in the container's environment."] * secret
-    return service | {"command": _command(server)}, notes
+    command, notes = _by_exec(server, container)
+    return service | {"command": _literal(command)}, notes
+
+
+def _by_exec(server: Server, container: Container) -> tuple[str, list[str]]:
+    """With the folder and the variables that the user's shell in the container gave it."""
+    added = {
+        name: value
+        for name, value in server.env.items()
+        if name.isidentifier() and name not in container.inherited
+    }
+    words = [f"{name}={shlex.quote(value)}" for name, value in added.items() if value is not None]
+    notes = []
+    if secrets := [name for name, value in added.items() if value is None]:
+        notes.append(f"Put {', '.join(secrets)} in the container's environment.")
+    if server.cwd:
+        words.insert(0, f"cd {shlex.quote(server.cwd)} &&")
+    else:
+        notes.append(f"`command` lacks any folder and variables that you gave it. {_AS_ROOT}")
+    return " ".join([*words, _command(server)]), notes
 
 
 def _compose(compose: Compose) -> dict[str, str]:
-    files = [word for file in compose.files for word in ("-f", file)]
-    program = ["docker-compose"] if compose.version.startswith("1.") else ["docker", "compose"]
-    command = [*program, "-p", compose.project, *files]
+    command = ["docker-compose"] if compose.version.startswith("1.") else ["docker", "compose"]
+    command += ["-p", compose.project]
+    command += [word for file in compose.files for word in ("-f", file)]
+    command += [word for file in compose.env_files for word in ("--env-file", file)]
+    if posixpath.dirname(posixpath.join(compose.folder, compose.files[0])) != compose.folder:
+        command += ["--project-directory", compose.folder]
     return {
         "cwd": _literal(compose.folder),
         "start": _literal(shlex.join([*command, "up", "-d", "--force-recreate", compose.service])),
@@ -122,7 +147,7 @@ def _compose(compose: Compose) -> dict[str, str]:
 
 
 def _command(server: Server) -> str:
-    return _literal(shlex.join([server.python, *map(redact, server.argv[1:])]))
+    return shlex.join([server.python, *map(redact, server.argv[1:])])
 
 
 def _lookup(name: str) -> str:

@@ -41,33 +41,36 @@ def diagnose(targets: Sequence[Target]) -> Iterator[Report]:
 
 
 def _report(target: Target, targets: Sequence[Target]) -> Report:
-    found: list[Finding] = []
-    visit = None
-    try:
-        pipe = open_pipe(target.endpoint, loader.command(target.endpoint.python, "serve"))
-        with closing(Client(pipe, silence=60, timeout=target.endpoint.timeout)) as client:
-            visit = _Visit(target, client)
-            for finding in visit.findings():
-                found.append(finding)
-    except (Unreachable, HostError) as error:
-        found.append(Finding("connection", "fail", error.message, error.hint))
-    safe = [replace(each, detail=redact(each.detail, target.secrets)) for each in found]
-    if not (visit and (machine := visit.machine)):
-        return Report(target.name, safe)
+    visit = _Visit(target)
+    found = [replace(each, detail=redact(each.detail, target.secrets)) for each in visit.findings()]
+    if (machine := visit.machine) is None:
+        return Report(target.name, found)
     # One machine may be in the inventory several times, once for each of its servers.
     setups = [each.setup for each in targets if machine_of(each) == machine_of(target)]
     servers = [suggest(server, machine.user, setups) for server in machine.servers]
-    return Report(target.name, safe, servers)
+    return Report(target.name, found, servers)
 
 
 class _Visit:
-    def __init__(self, target: Target, client: Client) -> None:
+    """Unlike a rollout's link, it goes on without an install, and never takes the host."""
+
+    _client: Client
+
+    def __init__(self, target: Target) -> None:
         self._target = target
         self._setup = target.setup
-        self._client = client
         self.machine: Machine | None = None
 
     def findings(self) -> Iterator[Finding]:
+        endpoint = self._target.endpoint
+        try:
+            pipe = open_pipe(endpoint, loader.command(endpoint.python, "serve"))
+            with closing(Client(pipe, silence=60, timeout=endpoint.timeout)) as self._client:
+                yield from self._look_round()
+        except (Unreachable, HostError) as error:
+            yield Finding("connection", "fail", error.message, error.hint)
+
+    def _look_round(self) -> Iterator[Finding]:
         survey, about_vllm = self._survey()
         folders = [survey.folder] if survey else [self._setup.state_dir]
         if survey and not _is_in_container(self._setup):
@@ -109,7 +112,7 @@ class _Visit:
             yield findings.api(reply, self._setup.url, has_key=bool(key))
         if isinstance(self._setup.service, SystemdSettings):
             yield self._boot_gate(self._setup.service, f"{survey.folder}/gate", machine.user)
-        elif machine.kills_at_logout and not _is_in_container(self._setup):
+        if machine.kills_at_logout:
             yield findings.logout()
 
     def _boot_gate(self, settings: SystemdSettings, gate: str, user: str) -> Finding:

@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -7,12 +8,12 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from sparkctl.agent.discovery import commandline
+from sparkctl.agent.discovery import commandline, launchers
 from sparkctl.agent.discovery.findings import Compose, Container, Folder, Server, Unit
-from sparkctl.agent.services import make_service
+from sparkctl.agent.services import make_service, procfs
 from sparkctl.agent.sites import make_site
 from sparkctl.agent.store import state_folder
-from sparkctl.doctor import diagnose, findings
+from sparkctl.doctor import Report, diagnose, findings
 from sparkctl.doctor.snippet import inventory_lines
 from sparkctl.doctor.suggest import suggest
 from sparkctl.errors import BadInput
@@ -237,3 +238,62 @@ def test_compose_is_called_by_the_name_that_made_the_container(version, program)
     container = replace(KEPT, compose=Compose("p", "s", "/p", ("c.yml",), version))
     service = suggest(replace(SERVER, container=container), "me", []).variables["vllm_service"]
     assert service["stop"] == f"{program} -p p -f c.yml stop s"
+
+
+def found_by_labels(**labels):
+    labels = {"project": "p", "service": "s", "project.working_dir": "/p", **labels}
+    labels = {f"com.docker.compose.{name}": value for name, value in labels.items()}
+    details = {
+        "Name": "/vllm",
+        "Config": {"Image": "i", "Env": None, "Labels": labels},
+        "HostConfig": {"AutoRemove": False},
+        "State": {"Pid": os.getpid()},
+    }
+    container = launchers.container_of(procfs.find(os.getpid()), details)
+    return suggest(replace(SERVER, container=container), "me", []).variables["vllm_service"]
+
+
+@pytest.mark.parametrize(
+    ("files", "env_files", "options"),
+    [
+        ("/p/a.yml,/q/b.yml", "", "-f /p/a.yml -f /q/b.yml"),
+        ("/p/a.yml", "/p/x.env,/p/y.env", "-f /p/a.yml --env-file /p/x.env --env-file /p/y.env"),
+        ("/p/gpu/a.yml", "", "-f /p/gpu/a.yml --project-directory /p"),
+    ],
+)
+def test_compose_gets_the_options_that_made_the_container(files, env_files, options):
+    labels = {"project.config_files": files, "project.environment_file": env_files}
+    start = found_by_labels(**labels)["start"]
+    assert start == f"docker compose -p p {options} up -d --force-recreate s"
+
+
+@pytest.mark.parametrize("labels", [{}, {"project.config_files": "/p/a.yml", "oneoff": "True"}])
+def test_a_container_that_compose_up_did_not_make_is_not_left_to_it(labels):
+    assert found_by_labels(**labels)["kind"] == "container"
+
+
+def test_a_server_started_by_exec_keeps_its_folder_and_its_own_variables(tmp_path):
+    odd = "it's {{ 1 }} $HOME"
+    server = replace(
+        SERVER,
+        python="sh",
+        argv=("sh", "-c", 'pwd; echo "$VLLM_OWN"; echo "${VLLM_PRESET-left to the container}"'),
+        cwd=str(tmp_path),
+        env={"VLLM_OWN": odd, "VLLM_PRESET": "1", "HF_TOKEN": None},
+        container=replace(KEPT, runs_server=False, inherited=("VLLM_PRESET",)),
+    )
+    found = suggest(server, "me", [])
+    command = target(tmp_path, found.variables).setup.service.command
+    said = subprocess.check_output(command, shell=True, text=True)
+    assert said.splitlines() == [str(tmp_path), odd, "left to the container"]
+    assert found.notes == ["Put HF_TOKEN in the container's environment."]
+    [unseen] = suggest(replace(server, cwd="", env={}), "me", []).notes
+    assert "ansible_become" in unseen
+
+
+def test_two_servers_from_images_get_a_mod_folder_each(tmp_path):
+    container = replace(KEPT, compose=Compose("p", "s", "/p", ("c.yml",), "2.29.1"))
+    report = Report("box", [], [suggest(replace(SERVER, container=container), "me", [])] * 2)
+    lines = inventory_lines([target(tmp_path, {"ansible_connection": "local"})], [report])
+    hosts = yaml.safe_load(lines)["all"]["hosts"].values()
+    assert len({make_site(target(tmp_path, host).setup).key for host in hosts}) == 2

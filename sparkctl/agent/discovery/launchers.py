@@ -35,13 +35,19 @@ def inspect(identifier: str) -> Mapping[str, Any]:
     return details
 
 
+def environment_of(details: Mapping[str, Any]) -> dict[str, str]:
+    return dict(pair.partition("=")[::2] for pair in details["Config"]["Env"] or ())
+
+
 def container_of(process: Process, details: Mapping[str, Any]) -> Container:
+    preset, actual = environment_of(details), process.environment()
     return Container(
         name=details["Name"].lstrip("/"),
         image=details["Config"]["Image"],
         is_throwaway=details["HostConfig"]["AutoRemove"],
         runs_server=any(each.pid == details["State"]["Pid"] for each in _lineage(process)),
         compose=_compose(details["Config"].get("Labels") or {}),
+        inherited=tuple(name for name in preset if actual.get(name) in (None, preset[name])),
     )
 
 
@@ -73,12 +79,23 @@ def unit_of(process: Process, output_file: str | None) -> Unit | None:
 
 
 def _compose(labels: Mapping[str, str]) -> Compose | None:
-    project, service, version, folder, files = (
-        labels.get(f"com.docker.compose.{name}", "")
-        for name in ("project", "service", "version", "project.working_dir", "project.config_files")
+    def label(name: str) -> str:
+        return labels.get(f"com.docker.compose.{name}", "")
+
+    def paths(name: str) -> tuple[str, ...]:
+        return tuple(filter(None, label(name).split(",")))
+
+    # An image that Compose built has some of the labels, and `up` can't repeat a `compose run`.
+    if not label("project.config_files") or label("oneoff") == "True":
+        return None
+    return Compose(
+        project=label("project"),
+        service=label("service"),
+        folder=label("project.working_dir"),
+        files=paths("project.config_files"),
+        version=label("version"),
+        env_files=paths("project.environment_file"),
     )
-    # An image that Compose built has the first three as well.
-    return Compose(project, service, folder, tuple(files.split(",")), version) if files else None
 
 
 def _is_wrapper(process: Process) -> bool:

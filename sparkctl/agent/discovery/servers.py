@@ -54,7 +54,10 @@ def _in_container(server: Server, process: Process, identifier: str, port: int) 
         return replace(server, doubt=str(error))
     if outside := launchers.published(details, port):
         server = replace(server, url=_url(server.argv, *outside))
-    return replace(server, container=launchers.container_of(process, details))
+    # Only root may read the process's own variables, and Docker knows most of them.
+    environment = launchers.environment_of(details) | process.environment()
+    _, env = commandline.without_secrets(process.argv(), environment)
+    return replace(server, env=env, container=launchers.container_of(process, details))
 
 
 def _endpoint(process: Process) -> tuple[str, int]:
