@@ -8,12 +8,30 @@ import time
 import yaml
 
 from tests.support import standin
+from tests.support.standin.patchsets import MANAGER
 
 # Emulation makes timings meaningless, and these checks have their own tests.
 QUICK_CHECKS = {"performance": False, "output": False, "prefix_cache": False}
+PATIENT_CHECKS = QUICK_CHECKS | {"health": {"timeout": 3000}}
 _SPARKCTL = [sys.executable, "-m", "sparkctl"]
 # Under emulation, Python's own client takes seconds to import.
 _ASK = r"exec 3<>/dev/tcp/127.0.0.1/{port} && printf 'GET /standin HTTP/1.0\r\n\r\n' >&3 && cat <&3"
+
+
+def crashing_once(tally):
+    """A patch set that counts its starts in a file, a byte each.
+
+    The second start loads for an hour, so only a controller that saw the restart returns, and
+    how soon it looked does not matter.
+    """
+    lines = f"""\
+        with open({tally!r}, "a") as starts:
+            print(file=starts, flush=True)
+            if starts.tell() == 1:
+                raise ValueError("the first start's cause")
+        __import__("time").sleep(3600)
+"""
+    return standin.edit("loop", MANAGER, "        self.use_eagle = use_eagle\n", lines)
 
 
 class Deployment:

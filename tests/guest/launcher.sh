@@ -18,7 +18,7 @@ done
 
 serve() {
     line="python3 -u -m vllm serve $2 >>${LOG:-/proc/1/fd/1} 2>&1"
-    docker exec -d "$1" bash -c "$line${LOG:+; sleep 2; kill 1}"
+    docker exec -d "$1" bash -c "$line${LOG:+; sleep 10; kill 1}"
 }
 [ -z "${WORKER:-}" ] || serve "$WORKER" --headless
 serve "$head" "--port $port"

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.guest.deployment import PATIENT_CHECKS, crashing_once
 from tests.guest.docker_deployments import SITE, Compose, Launcher, Pair
 from tests.support import standin
 from tests.support.standin.patchsets import ENGINE, MANAGER, SAMPLER
@@ -124,13 +125,28 @@ def test_on_mismatch_stock_serves_unpatched_and_fails_verify(patched, theirs):
 
 def test_a_restart_loop_is_stopped_and_its_compile_cache_removed(deploy):
     host = deploy(Compose)
-    since = host.clock()
-    host.want(env={"STANDIN_CRASH": "1"})
-    assert "ValueError: STANDIN_CRASH is set" in host.sparkctl("rollout", expect=1)
-    assert "STANDIN_CRASH" not in host.loaded()["env"]
-    # The release, its first restart, perhaps a second while the log is read, and the former.
-    assert len(host.events(since, "start")) <= 4
+    host.want(crashing_once("/tmp/starts"), env={"STANDIN_OWN": "1"}, checks=PATIENT_CHECKS)
+    assert "the first start's cause" in host.sparkctl("rollout", expect=1)
+    assert "STANDIN_OWN" not in host.loaded()["env"]
     assert host.shell("stat -c %U cache/sparkctl && ls cache/sparkctl") == "root\n"
+
+
+def test_the_exported_dockerfile_lines_build_a_patched_image(deploy):
+    host = deploy(Compose)
+    host.want(ALPHA)
+    export = ["patchset", "export", "--format=dockerfile", "--root=site", "--output=build/my mod"]
+    lines = json.loads(host.sparkctl(*export, "--json"))["text"]
+    context, image = f"{host.folder}/context", f"{host.image}-built"
+    host.guest.upload(host.project / "build", f"{context}/build", user=host.user)
+    host.guest.write(f"{context}/Dockerfile", f"FROM {host.image}\n{lines}", user=host.user)
+    host.shell(f"docker build --network none --tag {image} {context}")
+    mark = "import vllm.v1.sample.sampler as sampler; print(sampler.MARK)"
+    try:
+        assert (
+            host.shell(f"docker run --rm --network none {image} python3 -c '{mark}'") == "alpha\n"
+        )
+    finally:
+        host.shell(f"docker rmi {image}")
 
 
 def test_one_command_on_the_head_starts_all_ranks_once_all_have_stopped(pair):

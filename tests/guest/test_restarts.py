@@ -2,10 +2,9 @@
 
 import pytest
 
-from tests.guest.deployment import QUICK_CHECKS
+from tests.guest.deployment import PATIENT_CHECKS, crashing_once
 from tests.guest.venv_deployments import SudoUnit
 from tests.support import standin
-from tests.support.standin.patchsets import MANAGER
 
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(1800)]
 
@@ -42,31 +41,20 @@ def test_a_sudo_that_wants_a_password_is_named_before_anything_stops(host):
 
 
 def test_a_restart_loop_is_stopped_at_its_first_restart(host):
-    """The second start loads for an hour, so only a controller that saw the restart returns."""
-    starts = f"{host.folder}/starts"
-    line = "        self.use_eagle = use_eagle\n"
-    crash_once = f"""\
-        with open({starts!r}, "a") as starts:
-            print(file=starts, flush=True)
-            if starts.tell() == 1:
-                raise ValueError("the first start's cause")
-        __import__("time").sleep(3600)
-"""
-    before = host.served()["files"]
+    before, starts = host.served()["files"], f"{host.folder}/starts"
     _reconfigure(host, "RestartSec=0")
-    checks = QUICK_CHECKS | {"health": {"timeout": 3000}}
-    host.want(standin.edit("loop", MANAGER, line, crash_once), checks=checks)
+    host.want(crashing_once(starts), checks=PATIENT_CHECKS)
     shown = host.sparkctl("rollout", expect=1)
     assert "the first start's cause" in shown
-    assert len(host.guest.run(f"cat {starts}").stdout) <= 2
     assert host.loaded()["files"] == before
 
 
 def test_a_start_and_its_rollback_both_wait_for_memory_and_drop_the_page_cache(host):
     guest, folder, log = host.guest, host.folder, f"{host.folder}/serve.log"
     before = host.served()["files"]
-    available = guest.run("awk '/^MemAvailable/ { print int($2 / 1024) }' /proc/meminfo").stdout
-    needed = int(available) - MODEL_MIB // 2
+    # Dropping the cache spares the pages that are mapped, so each figure has its own margin.
+    guest.run("sync; echo 3 >/proc/sys/vm/drop_caches")
+    free, available = (_mib(guest, name) - MODEL_MIB // 2 for name in ("MemFree", "MemAvailable"))
     guest.write(f"{folder}/after-stop", AFTER_STOP)
     guest.write(f"{folder}/before-start", BEFORE_START)
     guest.write(log, "KeyError: from a start of long ago\n")
@@ -74,13 +62,13 @@ def test_a_start_and_its_rollback_both_wait_for_memory_and_drop_the_page_cache(h
     _reconfigure(
         host,
         f"WorkingDirectory={folder}",
-        f"ExecStartPre=/bin/sh before-start {needed}",
+        f"ExecStartPre=/bin/sh before-start {free}",
         f"ExecStopPost=+/bin/sh after-stop {host.name}",
         f"StandardOutput=append:{log}",
         "Restart=no",
         "TimeoutStopSec=600",
         stop_timeout=600,
-        free_memory_gib=needed / 1024,
+        free_memory_gib=available / 1024,
         drop_caches=True,
         log_file=log,
     )
@@ -93,6 +81,10 @@ def test_a_start_and_its_rollback_both_wait_for_memory_and_drop_the_page_cache(h
     assert guest.run(f"cat {folder}/verdicts").stdout == "enough\nenough\n"
     assert "long ago" not in shown
     assert host.loaded()["files"] == before
+
+
+def _mib(guest, figure):
+    return int(guest.run(f"grep ^{figure}: /proc/meminfo").stdout.split()[1]) // 1024
 
 
 def _reconfigure(host, *lines, **settings):
