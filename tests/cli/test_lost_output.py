@@ -69,3 +69,26 @@ def test_only_the_first_of_two_signals_interrupts():
     finally:
         signal.signal(signal.SIGHUP, former)
     assert interruptions == 1
+
+
+# Each hang-up comes after the run: as its result is printed, and as Python shuts down.
+LATE_HANG_UPS = """
+import builtins, signal
+from sparkctl.cli.app import main
+from sparkctl.cli.views import conducting
+
+def hang_up(*_, send=signal.raise_signal, number=signal.SIGHUP):
+    send(number)
+
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+conducting.tell = hang_up
+builtins.late = type("Late", (), {"__del__": hang_up})()
+main()
+"""
+
+
+def test_a_hang_up_after_the_run_changes_no_exit_code(lab):
+    lab.add()
+    lab.want()
+    ended = subprocess.run([sys.executable, "-c", LATE_HANG_UPS, "plan"], cwd=lab.project)
+    assert ended.returncode == 0

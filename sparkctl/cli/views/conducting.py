@@ -1,5 +1,6 @@
 """Takes a run from its first event to its exit code."""
 
+import atexit
 import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -41,6 +42,7 @@ def conduct(
             report = run(view)
     except Interrupted as interrupted:
         report = interrupted.report
+    _outlive_a_hang_up()
     for destination, render in exports:
         export(destination, render(report))
     try:
@@ -68,6 +70,12 @@ def tell(report: Report, telling: Telling) -> None:
             show_summary(report, stderr=True)
     else:
         show_report(report, telling.verbose)
+
+
+def _outlive_a_hang_up() -> None:
+    """The run is over, so its files and its exit code stand."""
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    atexit.register(signal.signal, signal.SIGHUP, signal.SIG_IGN)  # Shutdown removes handlers.
 
 
 def interrupt_on(*numbers: signal.Signals) -> None:
