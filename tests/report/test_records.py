@@ -12,6 +12,8 @@ import pytest
 
 from sparkctl import api
 from sparkctl.report import records
+from sparkctl.report.recording import recorded
+from sparkctl.rollout.run import Run
 from tests.report.samples import FORMAT_1, fleet, rolled_back, unreachable
 from tests.support.lab import wait_for
 from tests.support.standin import CRASH, marking
@@ -183,6 +185,17 @@ def test_a_bug_is_raised_and_recorded_with_the_commands_exit_code(
     assert (report.exit_code, report.hosts["box1"].outcome) == (70, outcome)
     assert json.loads(kept(lab.project)[0].read_text())["exit_code"] == 70
     assert "Rollout hit a bug" in api.to_html(report)
+
+
+def test_a_bug_that_leaves_a_host_in_mid_change_is_recorded_as_a_bug(lab):
+    lab.want()
+    run = Run("rollout", lab.selection)
+    run.enrol("box1", ())
+    run.tell(["box1"], "step", "staging", "stage")
+    with pytest.raises(ZeroDivisionError), recorded(run):
+        raise ZeroDivisionError
+    report = api.load_run(project=lab.project)
+    assert (report.exit_code, report.hosts["box1"].outcome) == (70, "unknown")
 
 
 def test_runs_lists_what_it_can_read_and_makes_a_page_of_an_old_one(lab):
