@@ -14,7 +14,6 @@ from sparkctl.importer.diffs.reading import EXPORT_MARK
 from sparkctl.importer.folders import replacing
 from sparkctl.patching import Composition, unified_diff
 
-_IN_IMAGE = "/opt/sparkctl-mod"
 _COPY = re.compile(
     rf'^{EXPORT_MARK}.*\nCOPY (?:\[(?P<quoted>"(?:[^"\\\n]|\\")+"), |(?P<plain>\S+) )', re.MULTILINE
 )
@@ -43,11 +42,12 @@ def dockerfile_lines(release: Composition, mod_folder: Path) -> str:
             f"a Dockerfile can't copy {mod_folder}",
             "Give --output a plain name within this folder, the build's context.",
         )
-    paths = [source, _IN_IMAGE]
+    in_image = f"/opt/sparkctl-mod/{release.id}"  # its own, or a later export would undo it
+    paths = [source, in_image]
     copy = (
         " ".join(paths) if shlex.quote(source) == source else json.dumps(paths, ensure_ascii=False)
     )
-    return f"{_heading(release)}\nCOPY {copy}\nRUN sh {_IN_IMAGE}/run.sh\n"
+    return f"{_heading(release)}\nCOPY {copy}\nRUN sh {in_image}/run.sh\n"
 
 
 def mod_of_dockerfile(source: Path) -> Path | None:

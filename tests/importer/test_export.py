@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -81,11 +82,13 @@ def test_import_of_an_export_gives_the_same_bytes(bench, release, arguments):
 @pytest.mark.usefixtures("bubblewrap")
 @pytest.mark.parametrize(
     ("folder", "copy"),
-    [("mods/a", "mods/a /opt/sparkctl-mod"), ("my mod", '["my mod", "/opt/sparkctl-mod"]')],
+    [("mods/a", "mods/a {}"), ("my mod", '["my mod", "{}"]')],
 )
 def test_dockerfile_lines_copy_and_run_the_mod(bench, release, folder, copy):
     lines = export(bench, "--format", "dockerfile", "-o", folder).out.decode()
-    assert lines.splitlines()[1:] == [f"COPY {copy}", "RUN sh /opt/sparkctl-mod/run.sh"]
+    manifest = json.loads((bench.project / folder / "release.json").read_text())
+    own = f"/opt/sparkctl-mod/{manifest['release']}"
+    assert lines.splitlines()[1:] == [f"COPY {copy.format(own)}", f"RUN sh {own}/run.sh"]
     write_tree(bench.project, {"Dockerfile": f"FROM base\n{lines}"})
     assert bench.imported("Dockerfile") == release
 
