@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ..frozen import frozen
 
-_PF_EXITING = 0x4
+_PF_EXITING, _PF_KTHREAD = 0x4, 0x200000
+_EXEC_PATIENCE = 1
 
 
 @frozen()
@@ -22,8 +23,12 @@ class Process:
     name: str = field(default="", compare=False)
     parent: int = field(default=0, compare=False)
     session: int = field(default=0, compare=False)
-    exiting: bool = field(default=False, compare=False)
-    """Its files can no longer be listed, though it may have them open for seconds yet."""
+    flags: int = field(default=0, compare=False)
+
+    @property
+    def exiting(self) -> bool:
+        """Its files can no longer be listed, though it may have them open for seconds yet."""
+        return bool(self.flags & _PF_EXITING)
 
     def is_alive(self) -> bool:
         return find(self.pid) == self
@@ -39,10 +44,10 @@ class Process:
         return booted + (self.start_ticks + 1) / os.sysconf("SC_CLK_TCK")
 
     def argv(self) -> list[str]:
-        return self._read("cmdline").rstrip("\0").split("\0")
+        return self._read_memory("cmdline").rstrip("\0").split("\0")
 
     def environment(self) -> dict[str, str]:
-        pairs = (entry.partition("=") for entry in self._read("environ").split("\0"))
+        pairs = (entry.partition("=") for entry in self._read_memory("environ").split("\0"))
         return {name: value for name, equals, value in pairs if equals}
 
     def cgroups(self) -> list[str]:
@@ -70,6 +75,18 @@ class Process:
         except OSError:
             return set()
 
+    def _read_memory(self, name: str) -> str:
+        """In the middle of an exec it is empty, and the process would not be recognised."""
+        deadline = time.monotonic() + _EXEC_PATIENCE
+        while not (text := self._read(name)) and self._is_in_exec() and time.monotonic() < deadline:
+            time.sleep(0.002)
+        return text or self._read(name)
+
+    def _is_in_exec(self) -> bool:
+        now = find(self.pid)
+        has_memory = now is not None and now == self and not now.flags & (_PF_EXITING | _PF_KTHREAD)
+        return has_memory and not self._read("cmdline")
+
     def _read(self, name: str) -> str:
         try:
             return Path(f"/proc/{self.pid}/{name}").read_bytes().decode(errors="replace")
@@ -89,7 +106,7 @@ def find(pid: int) -> Process | None:
         return None
     name = head.partition(b"(")[2].decode(errors="replace")
     parent, session, flags = int(fields[1]), int(fields[3]), int(fields[6])
-    return Process(pid, int(fields[19]), name, parent, session, bool(flags & _PF_EXITING))
+    return Process(pid, int(fields[19]), name, parent, session, flags)
 
 
 def processes() -> list[Process]:
