@@ -1,5 +1,4 @@
 import json
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +11,7 @@ from sparkctl.errors import BadInput, Exit
 
 if TYPE_CHECKING:
     from sparkctl.api import Report, Selection
+    from sparkctl.cli.views.progress import View
     from sparkctl.trace import Comparison, Trace
 
 Tokens = Annotated[
@@ -46,7 +46,7 @@ def trace(
     as_json: options.Json = False,
 ) -> None:
     """Show why the prefix cache hits or misses. This restarts the server, twice."""
-    from sparkctl.cli.views.conducting import export
+    from sparkctl.cli.views.conducting import conclude, export
     from sparkctl.report.files import Destination, Kind
     from sparkctl.trace import load_traces
 
@@ -67,28 +67,33 @@ def trace(
     }
     if saved and traces:
         export(saved, json.dumps(document) + "\n")
-    if as_json:
-        print_json(document)
-    else:
-        _show(report, traces, comparison, verbose)
-    raise typer.Exit(report.exit_code if report else Exit.OK)
+
+    def show() -> None:
+        if as_json:
+            print_json(document)
+        else:
+            _show(report, traces, comparison, verbose)
+
+    if report:
+        conclude(report, show)
+    show()
 
 
 def _run(
     chosen: "Selection", tokens: int | None, verbose: int
 ) -> "tuple[Report, dict[str, Trace]]":
     from sparkctl import api
-    from sparkctl.cli.views.conducting import interrupt_on
-    from sparkctl.cli.views.progress import watching
+    from sparkctl.cli.views.conducting import watch
+
+    traces: dict[str, Trace] = {}
+
+    def run(view: "View") -> "Report":
+        traced = api.trace(chosen, tokens=tokens, observer=view)
+        traces.update(traced.traces)
+        return traced.report
 
     say(_NOTICE, "yellow", stderr=True)
-    interrupt_on(signal.SIGTERM, signal.SIGHUP)
-    try:
-        with watching(verbose) as view:
-            traced = api.trace(chosen, tokens=tokens, observer=view)
-    except api.Interrupted as interrupted:
-        return interrupted.report, {}
-    return traced.report, traced.traces
+    return watch(run, verbose), traces
 
 
 def _comparison(earlier: "dict[str, Trace]", traces: "dict[str, Trace]") -> "Comparison | None":

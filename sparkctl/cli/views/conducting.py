@@ -36,17 +36,26 @@ def conduct(
 ) -> NoReturn:
     if telling.page:
         exports = [*exports, (Destination(telling.page, PAGE), api.to_html)]
+    report = watch(run, telling.verbose, brief=brief)
+    for destination, render in exports:
+        export(destination, render(report))
+    conclude(report, lambda: tell(report, telling))
+
+
+def watch(run: Callable[[View], Report], verbose: int, *, brief: bool = False) -> Report:
     interrupt_on(signal.SIGTERM, signal.SIGHUP)
     try:
-        with watching(telling.verbose, brief=brief) as view:
+        with watching(verbose, brief=brief) as view:
             report = run(view)
     except Interrupted as interrupted:
         report = interrupted.report
     _outlive_a_hang_up()
-    for destination, render in exports:
-        export(destination, render(report))
+    return report
+
+
+def conclude(report: Report, show: Callable[[], None]) -> NoReturn:
     try:
-        tell(report, telling)
+        show()
     except Unprintable as error:  # The exit code has to say what became of the hosts.
         warn(error.message)
     raise typer.Exit(report.exit_code)
