@@ -27,6 +27,9 @@ class Bench:
     sshd: Sshd
     port: int
 
+    def variables(self, connection: str) -> dict[str, object]:
+        return {**self.sshd.variables(connection, self.port), "ansible_python_interpreter": PYTHON}
+
     def write(self, path: str, content: object) -> None:
         (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
         text = content if isinstance(content, str) else yaml.safe_dump(content)
@@ -62,7 +65,7 @@ def sparkctl(bench: Bench, connection: str) -> list[str]:
             "vllm_service": service,
         }
 
-    shared = {**bench.sshd.variables(connection, bench.port), "vllm_url": "http://127.0.0.1:9"}
+    shared = {**bench.variables(connection), "vllm_url": "http://127.0.0.1:9"}
     hosts = {host.name: variables(host) for host in bench.hosts}
     bench.write("inventory/hosts.yml", {"all": {"hosts": hosts, "vars": shared}})
     edits = [{"file": path, "find": FIND, "replace": REPLACE} for path in FILES]
@@ -81,7 +84,7 @@ def ansible(bench: Bench, *, mitogen: bool) -> list[str]:
         return {"site": str(host.site), "home": str(host.folder), "ansible_ssh_extra_args": own}
 
     hosts = {host.name: variables(host) for host in bench.hosts}
-    shared = bench.sshd.variables("ssh", bench.port)
+    shared = bench.variables("ssh")
     bench.write("hosts.yml", {"all": {"hosts": hosts, "vars": shared}})
     bench.write(ADDED, KERNEL)
     edit = {"path": "{{ site }}/{{ item }}", "regexp": re.escape(FIND), "replace": REPLACE}

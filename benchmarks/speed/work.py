@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +21,9 @@ FIND = "logger = init_logger(__name__)"
 REPLACE = 'logger = init_logger("vllm.patched")'
 ADDED = "bench_kernel.py"
 KERNEL = "".join(f"def step_{n:04}(x):\n    return x + {n:>4}\n\n\n" for n in range(512))
-PYTHON = os.path.realpath(sys.executable)
+PYTHON = os.path.realpath("/usr/bin/python3")
+"""Every tool's on the hosts: the distribution's own, as on a Spark."""
+_VENV = f"home = {os.path.dirname(PYTHON)}\ninclude-system-site-packages = false\n"
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Host:
 
     @property
     def site(self) -> Path:
-        return self.folder / "lib/python{}.{}/site-packages".format(*sys.version_info)
+        return self.folder / "lib" / Path(PYTHON).name / "site-packages"
 
     def reset(self) -> None:
         """A stock install that counts as serving."""
@@ -45,7 +46,7 @@ class Host:
             shutil.copytree(info, self.site / info.name)
         (self.folder / "bin").mkdir()
         (self.folder / "bin/python").symlink_to(PYTHON)
-        (self.folder / "pyvenv.cfg").write_text(f"home = {os.path.dirname(PYTHON)}\n")
+        (self.folder / "pyvenv.cfg").write_text(_VENV)
         (self.folder / "running").touch()
 
     def is_done(self) -> bool:
