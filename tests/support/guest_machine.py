@@ -3,7 +3,6 @@
 import os
 import shlex
 import signal
-import socket
 import subprocess
 import threading
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from sparkctl.agent.services import procfs
 from tests.support.guest_image import QEMU
+from tests.support.ports import free_port
 
 BOOT_TIMEOUT = 600
 # With norandmaps, QEMU can reuse its translations of a program from one run to the next.
@@ -49,8 +49,7 @@ class Guest:
     def create(self):
         """Boot from a fresh copy-on-write disk."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            (self.folder / "port").write_text(str(free.getsockname()[1]))
+        (self.folder / "port").write_text(str(free_port()))
         key = (self.image.folder / "host_key.pub").read_text()
         (self.folder / "known_hosts").write_text(f"[127.0.0.1]:{self.port} {key}")
         overlay = ["create", "-q", "-f", "qcow2", "-F", "raw", "-b", self.image.disk, self._disk]

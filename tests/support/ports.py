@@ -11,11 +11,11 @@ _claims = deque()
 
 
 def free_port():
-    """Claimed by name, so that the other workers pass it over while nothing listens."""
+    """Claimed by name, so that other workers and sandboxes pass it over while nothing listens."""
     while True:
         port, claim = random.SystemRandom().choice(_PORTS), socket.socket(socket.AF_UNIX)
         with suppress(OSError), socket.socket() as probe:
-            claim.bind(f"\0sparkctl-test-port-{port}")
+            claim.bind(f"\0sparkctl-port-{port}")
             probe.bind(("127.0.0.1", port))
             _claims.append(claim)
             if len(_claims) > 100:
