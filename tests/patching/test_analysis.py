@@ -270,3 +270,11 @@ def test_a_local_root_is_judged_by_the_python_in_its_path(tmp_path, minor, state
     root = write_tree(tmp_path / f"lib/python3.{minor}/site-packages", {"m.py": "x = 1\n"})
     since_3_11 = edit("x = 1", "try: pass\nexcept* OSError: pass", "m.py")
     assert states(compose([patchset(since_3_11)], DirectoryTree(root))) == [state]
+
+
+def test_quotes_around_an_untouched_function_are_a_syntax_error_if_it_has_a_docstring():
+    function = 'def old():\n    """Two words."""\n'
+    tree = MemoryTree({TARGET: f"# TOP\n{function}# END\n"})
+    quoting = [edit(mark, '"""', TARGET) for mark in ("# TOP", "# END")]
+    [outcome] = compose([patchset(*quoting)], tree).outcomes
+    assert f"{TARGET}:3: syntax error" in outcome.detail

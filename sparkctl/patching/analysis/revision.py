@@ -2,10 +2,23 @@
 
 import ast
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from sparkctl.patching.analysis.scopes import Function, bound_names, outer_functions
+from sparkctl.patching.analysis.scopes import bound_names, outer_functions
 from sparkctl.patching.analysis.syntax import parse
+
+# As a formatter lays one out. It is only a guess, which the parser then checks.
+_FUNCTION = re.compile(
+    rb"""
+    (?P<header>
+        ^(?P<indent>\ *)(?:async\ )?def\ \w+\(
+        (?: .* | \n (?:(?P=indent)[ )].*\n)*? (?P=indent)[)\]].* ) :\n
+    )
+    (?P<body> (?:(?P=indent)\ .*\n | \n)+ )
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -22,29 +35,47 @@ def revision_of(old: bytes | None, new: bytes) -> Revision | None:
     vLLM's files run to thousands of lines and a patch touches a few, so this is most of the
     analysis saved.
     """
-    after = parse(new)
+    old = old or b""
+    untouched = _functions(old) & _functions(new)
+    # A function matters, though untouched, if it binds a global or uses one that is now gone.
+    revision = _revision(old, new, _without(untouched, ["global"]))
+    if revision and revision.lost:
+        return _revision(old, new, _without(untouched, ["global", *revision.lost]))
+    return revision
+
+
+def _functions(source: bytes) -> set[bytes]:
+    found = (function[0] for function in _FUNCTION.finditer(source))
+    return {text for text in found if text.count(b'"""') % 2 == text.count(b"'''") % 2 == 0}
+
+
+def _without(functions: set[bytes], words: Collection[str]) -> set[bytes]:
+    encoded = [word.encode() for word in words]
+    used = re.compile(rb"\b(?:%b)\b" % b"|".join(map(re.escape, encoded)))
+    return {t for t in functions if not (any(word in t for word in encoded) and used.search(t))}
+
+
+def _revision(old: bytes, new: bytes, untouched: set[bytes]) -> Revision | None:
+    before, after = _parse_emptied(old, untouched), _parse_emptied(new, untouched)
+    if untouched and not (before and after):
+        return _revision(old, new, set())
     if after is None:
         return None
-    before = parse(old or b"") or ast.Module([], [])
-    old_functions, new_functions = _by_text(before, old or b""), _by_text(after, new)
-    lost = bound_names(before) - bound_names(after)
-    # A function matters, though untouched, if it binds a global or uses one that is now gone.
-    words = sorted({"global", *lost})
-    matters = re.compile(rf"\b(?:{'|'.join(map(re.escape, words))})\b".encode())
-    for key in old_functions.keys() & new_functions.keys():
-        if not any(word.encode() in key[1] for word in words) or not matters.search(key[1]):
-            _empty(old_functions[key])
-            _empty(new_functions[key])
-    return Revision(before, after, lost)
+    before = before or ast.Module([], [])
+    return Revision(before, after, bound_names(before) - bound_names(after))
 
 
-def _by_text(module: ast.Module, source: bytes) -> dict[tuple[str, bytes], Function]:
-    lines = source.splitlines(keepends=True)
-    return {
-        (name, b"".join(lines[function.lineno - 1 : function.end_lineno])): function
-        for name, function in outer_functions(module)
-    }
+def _parse_emptied(source: bytes, functions: set[bytes]) -> ast.Module | None:
+    """Every line keeps its number. None too if what was emptied was not a function's body."""
+    emptied = set()
 
+    def empty(function: re.Match[bytes]) -> bytes:
+        if function[0] not in functions:
+            return function[0]
+        emptied.add(source.count(b"\n", 0, function.start("body")) + 1)
+        blank_lines = b"\n" * function["body"].count(b"\n")
+        return function["header"] + function["indent"] + b" pass" + blank_lines
 
-def _empty(function: Function) -> None:
-    function.body = [ast.copy_location(ast.Pass(), function.body[0])]
+    module = parse(_FUNCTION.sub(empty, source))
+    bodies = (function.body for _, function in outer_functions(module)) if module else ()
+    return module if emptied <= {body[0].lineno for body in bodies if len(body) == 1} else None
