@@ -71,6 +71,8 @@ def _expand(expression: str, graph: Graph) -> list[str]:
     if expression in LOCALHOST:
         return [expression]
     hint = suggestion(expression, [*graph.groups, *graph.hosts])
+    if "@" in expression:
+        hint = f"For a host that is in no inventory, end it with a comma: {expression},"
     raise BadInput(
         f"no host or group matches {expression!r}", hint or "`sparkctl hosts` lists them all."
     )

@@ -90,7 +90,9 @@ def _playbook_path(selection: Selection) -> Path | None:
         path = folder / selection.playbook
         if found := path if path.is_file() else find_yaml(path):
             return found
-    raise BadInput(f"there is no playbook {selection.playbook}")
+    hint = "Hosts go after --hosts, and a release after --to."
+    is_word = selection.playbook.stem == str(selection.playbook)
+    raise BadInput(f"there is no playbook {selection.playbook}", hint if is_word else "")
 
 
 def _load_plays(path: Path) -> list[Play]:

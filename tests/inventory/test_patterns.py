@@ -37,6 +37,7 @@ def test_selection(project, inventory, pattern, names):
         (" : ", "is empty"),
         ("@blank", "is empty"),
         ("lab:!prdo", "no host or group matches 'prdo'\nDid you mean 'prod'?"),
+        ("me@box", "end it with a comma: me@box,"),
         ("lab:&x*", "no host or group matches 'x*'"),
         ("lab:!", "no host or group matches ''"),
         ("lab:!lab[7]", "no host matches 'lab[7]'"),

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from sparkctl import api
@@ -64,6 +66,11 @@ def test_hosts_narrows_the_playbook(project):
 def test_a_bad_playbook_or_pattern_is_bad_input(project, plays, hosts, told):
     with pytest.raises(api.BadInput, match=told):
         units(project, plays, hosts=hosts)
+
+
+def test_a_host_in_the_playbooks_place_is_told_where_it_goes(project):
+    with pytest.raises(api.BadInput, match="no playbook s1\nHosts go after --hosts"):
+        units(project, [{"hosts": "lab"}], playbook=Path("s1"))
 
 
 def test_a_host_without_a_service_is_found_before_any_is_contacted(lab):
