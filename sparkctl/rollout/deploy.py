@@ -13,7 +13,7 @@ from sparkctl.rollout.attempt import Attempt
 from sparkctl.rollout.fleet import Fleet, fleet_of
 from sparkctl.rollout.planning import Options, Plan, Planner
 from sparkctl.rollout.project import Assignment, planned_units
-from sparkctl.rollout.recovery import recovering, refuse_unsettled
+from sparkctl.rollout.recovery import Recovery, refuse_unsettled
 from sparkctl.rollout.run import Run
 from sparkctl.rollout.server import UnitServer
 from sparkctl.rollout.unit import Unit
@@ -42,26 +42,22 @@ def roll_out(
     confirm_removal: ConfirmRemoval,
 ) -> None:
     _check_accepted(accept)
-    with fleet_of(planned_units(run.selection), run) as fleet:
+    with fleet_of(planned_units(run.selection), run) as fleet, Recovery() as recovery:
         fleet.require_services()
-        fleet.connect()
-        with recovering(fleet):
-            plans = _plan_all(fleet, options)
-            if not fleet.has_problems:
-                _confirm_removals(fleet, confirm_removal)
-            if not fleet.has_problems:
-                fleet.each(_leave_alone, [plan.unit for plan in plans if not plan.reason])
-            if not fleet.has_problems:
-                changing = [plan for plan in plans if plan.reason]
-                run_waves(fleet, changing, partial(transact, accept=accept), revert=True)
+        plans = _plan_all(fleet, options, recovery.settle)
+        if not fleet.has_problems:
+            _confirm_removals(fleet, confirm_removal)
+        if not fleet.has_problems:
+            fleet.each(_leave_alone, [plan.unit for plan in plans if not plan.reason])
+        if not fleet.has_problems:
+            changing = [plan for plan in plans if plan.reason]
+            run_waves(fleet, changing, partial(transact, accept=accept), revert=True)
 
 
 def plan(run: Run, options: Options) -> None:
     with fleet_of(planned_units(run.selection), run) as fleet:
         fleet.require_services()
-        fleet.connect()
-        fleet.each(refuse_unsettled)
-        for planned in _plan_all(fleet, options):
+        for planned in _plan_all(fleet, options, refuse_unsettled):
             run.conclude(planned.unit.names, "would-change" if planned.reason else "unchanged")
 
 
@@ -79,8 +75,7 @@ def plan_image(run: Run, options: Options, image: str) -> None:
         run.conclude(unit.names, "would-change")
 
     with fleet_of([_on_image(unit, image) for unit in planned_units(run.selection)], run) as fleet:
-        fleet.connect()
-        fleet.each(compose)
+        fleet.each(compose, after=[Unit.connect])
 
 
 def _on_image(assignment: Assignment, image: str) -> Assignment:
@@ -92,9 +87,9 @@ def _on_image(assignment: Assignment, image: str) -> Assignment:
     return replace(assignment, ranks=tuple(ranks))
 
 
-def _plan_all(fleet: Fleet, options: Options) -> list[Plan]:
+def _plan_all(fleet: Fleet, options: Options, settle: Callable[[Unit], None]) -> list[Plan]:
     planner = Planner(options)
-    return fleet.each(lambda unit: planner.plan(unit, unit.recipe))
+    return fleet.each(lambda unit: planner.plan(unit, unit.recipe), after=[Unit.connect, settle])
 
 
 def _check_accepted(accept: Collection[str]) -> None:

@@ -25,26 +25,31 @@ class Fleet:
     def has_problems(self) -> bool:
         return any(unit.has_problems for unit in self.units)
 
-    def each(self, work: Callable[[Unit], R], units: Sequence[Unit] | None = None) -> list[R]:
-        """For steps before any change. An error refuses its unit, which then has no result."""
+    def each(
+        self,
+        work: Callable[[Unit], R],
+        units: Sequence[Unit] | None = None,
+        *,
+        after: Sequence[Callable[[Unit], object]] = (),
+    ) -> list[R]:
+        """For steps before any change. An error refuses its unit, which then has no result.
+
+        Each unit takes the steps in `after` first, and waits for no other unit between them.
+        """
 
         def attempt(unit: Unit) -> list[R]:
             try:
-                return [work(unit)]
+                for step in after:
+                    if not unit.has_problems:
+                        step(unit)
+                return [] if unit.has_problems else [work(unit)]
             except SparkctlError as error:
                 unit.blame(error)
                 self.run.conclude(unit.names, "refused")
                 return []
 
-        sound = [unit for unit in (self.units if units is None else units) if not unit.has_problems]
-        return [*chain.from_iterable(each(sound, attempt, self.run.forks))]
-
-    def connect(self) -> None:
-        def connect(unit: Unit) -> None:
-            unit.begin("connect", "connecting")
-            unit.each(Link.open)
-
-        self.each(connect)
+        chosen = self.units if units is None else units
+        return [*chain.from_iterable(each(chosen, attempt, self.run.forks))]
 
     def hold(self, units: Sequence[Unit]) -> None:
         """One host comes first, so that of two controllers one gets all and the other none."""

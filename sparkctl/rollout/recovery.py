@@ -1,13 +1,11 @@
 """Deals with what another attempt has left on a unit, or is still doing there."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sparkctl.agent.host import Host
 from sparkctl.agent.state import Change
 from sparkctl.errors import Refused, SparkctlError
-from sparkctl.rollout.fleet import Fleet
 from sparkctl.rollout.link import Link
 from sparkctl.rollout.undo import NotStarted, await_return, conclude_stuck, rejoin, undo
 from sparkctl.rollout.unit import RankError, Unit
@@ -52,14 +50,22 @@ def refuse_unsettled(unit: Unit) -> None:
         unit.run.conclude(unit.names, "needs-attention")
 
 
-@contextmanager
-def recovering(fleet: Fleet) -> Iterator[Mapping[Unit, Recovered | None]]:
-    """Settle abandoned changes. An undo that went badly needs a person, unless a commit follows."""
-    recoveries = dict(fleet.each(lambda unit: (unit, _recover(unit))))
-    yield recoveries
-    for unit, recovered in recoveries.items():
-        if recovered and recovered.troubles and unit.head.report.outcome != "committed":
-            conclude_stuck(unit, recovered.troubles[0])
+class Recovery:
+    """Settles abandoned changes. An undo that went badly needs a person, or a later commit."""
+
+    def __init__(self) -> None:
+        self.results: dict[Unit, Recovered | None] = {}
+
+    def settle(self, unit: Unit) -> None:
+        self.results[unit] = _recover(unit)
+
+    def __enter__(self) -> "Recovery":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        for unit, recovered in () if kind else self.results.items():
+            if recovered and recovered.troubles and unit.head.report.outcome != "committed":
+                conclude_stuck(unit, recovered.troubles[0])
 
 
 def _recover(unit: Unit) -> Recovered | None:

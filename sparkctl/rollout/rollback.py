@@ -12,7 +12,7 @@ from sparkctl.rollout.history import stored_evidence
 from sparkctl.rollout.link import Link
 from sparkctl.rollout.planning import Options, Plan, Planner
 from sparkctl.rollout.project import served_units
-from sparkctl.rollout.recovery import Recovered, recovering
+from sparkctl.rollout.recovery import Recovered, Recovery
 from sparkctl.rollout.route import Route, route_to_stored, stored_recipe, stored_secrets
 from sparkctl.rollout.run import Run
 from sparkctl.rollout.undo import conclude_stuck
@@ -40,15 +40,14 @@ def transact(plan: Plan) -> Attempt:
 
 def roll_back(run: Run, options: Options, to: str | None) -> None:
     planner = Planner(options)
-    with fleet_of(served_units(run.selection, whole=True), run) as fleet:
+    with fleet_of(served_units(run.selection, whole=True), run) as fleet, Recovery() as recovery:
         fleet.require_services()
-        fleet.connect()
-        with recovering(fleet) as recoveries:
-            staying = _staying(fleet, recoveries) if to is None else set()
-            moving = [unit for unit in fleet.units if unit not in staying]
-            plans = fleet.each(lambda unit: _plan(unit, planner, to), moving)
-            if not fleet.has_problems:
-                _carry_out(fleet, plans)
+        fleet.each(recovery.settle, after=[Unit.connect])
+        staying = _staying(fleet, recovery.results) if to is None else set()
+        moving = [unit for unit in fleet.units if unit not in staying]
+        plans = fleet.each(lambda unit: _plan(unit, planner, to), moving)
+        if not fleet.has_problems:
+            _carry_out(fleet, plans)
 
 
 def _carry_out(fleet: Fleet, plans: Sequence[Plan]) -> None:
@@ -59,7 +58,7 @@ def _carry_out(fleet: Fleet, plans: Sequence[Plan]) -> None:
 
 def _staying(fleet: Fleet, recoveries: Mapping[Unit, Recovered | None]) -> set[Unit]:
     """Conclude the units that have no step to take."""
-    sound = {unit: each for unit, each in recoveries.items() if not unit.has_problems}
+    sound = {unit: recoveries[unit] for unit in fleet.units if not unit.has_problems}
     spent = {unit: each for unit, each in sound.items() if each and is_spent(each)}
     for unit, recovered in spent.items():
         if not recovered.troubles:

@@ -1,6 +1,7 @@
 """Adds a patch set to the committed release for a while. It is never committed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from sparkctl.checks import ChecksConfig, Server, await_health
@@ -13,7 +14,7 @@ from sparkctl.rollout.link import Link
 from sparkctl.rollout.planning import Options, Plan, Planner
 from sparkctl.rollout.project import Assignment, served_units
 from sparkctl.rollout.recipe import names_of
-from sparkctl.rollout.recovery import recovering
+from sparkctl.rollout.recovery import Recovery
 from sparkctl.rollout.route import stored_recipe
 from sparkctl.rollout.run import Run
 from sparkctl.rollout.server import UnitServer
@@ -54,14 +55,13 @@ def try_out(
             do_work(plan.unit)
         return attempt
 
-    with fleet_of(_chosen_units(run), run) as fleet:
+    with fleet_of(_chosen_units(run), run) as fleet, Recovery() as recovery:
         fleet.require_services()
-        fleet.connect()
-        with recovering(fleet):
-            plans = fleet.each(lambda unit: _plan(planner, unit, added, vet))
-            if not fleet.has_problems:
-                fleet.each(work_in_place, [plan.unit for plan in plans if not plan.reason])
-                run_waves(fleet, [plan for plan in plans if plan.reason], transact, revert=False)
+        plan = partial(_plan, planner, added=added, vet=vet)
+        plans = fleet.each(plan, after=[Unit.connect, recovery.settle])
+        if not fleet.has_problems:
+            fleet.each(work_in_place, [each.unit for each in plans if not each.reason])
+            run_waves(fleet, [each for each in plans if each.reason], transact, revert=False)
     return results
 
 

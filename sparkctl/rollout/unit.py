@@ -73,6 +73,10 @@ class Unit:
             [link.name], "verdict", f"{verdict.check}: {verdict.summary}", verdict.outcome
         )
 
+    def connect(self) -> None:
+        self.begin("connect", "connecting")
+        self.each(Link.open)
+
     def hold(self) -> None:
         self.step = "hold"
         self.each(Link.hold, [self.head])

@@ -24,9 +24,7 @@ def verify_fleet(run: Run) -> None:
     planner = Planner(Options())
     with fleet_of(planned_units(run.selection), run) as fleet:
         fleet.require_services()
-        fleet.connect()
-        fleet.each(refuse_unsettled)
-        fleet.each(lambda unit: _verify(unit, planner))
+        fleet.each(lambda unit: _verify(unit, planner), after=[Unit.connect, refuse_unsettled])
 
 
 def _verify(unit: Unit, planner: Planner) -> None:

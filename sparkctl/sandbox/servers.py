@@ -21,7 +21,7 @@ def ensure_servers(layout: Layout, progress: Progress) -> None:
     )
     run = Run("sandbox up", selection, show)
     with fleet_of(served_units(selection, whole=True), run) as fleet:
-        fleet.connect()
+        fleet.each(Unit.connect)
         down = [
             unit
             for unit in fleet.units
