@@ -1,6 +1,7 @@
 """The agent's verbs: all that a controller can ask of a host."""
 
 import binascii
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
@@ -156,12 +157,13 @@ class Host:
                 self._install_gate()
 
     def stage(
-        self, change: Change, sequence: int, contents: Sequence[bytes], keep: Sequence[str] = ()
+        self, change: Change, sequence: int, deflated: Sequence[bytes], keep: Sequence[str] = ()
     ) -> str:
         """Returns the folder with copies of the files in `keep`."""
         with self._step() as transaction:
             assert self._claim
             self._install_gate()
+            contents = [*map(zlib.decompress, deflated)]
             transaction.stage(change, sequence, self._claim.attempt, contents)
             self._post_guard(change)
             return transaction.keep_copies(change, keep)

@@ -75,7 +75,8 @@ def recorded(paths: Sequence[str], root: str = "") -> dict[str, str | None]:
     wanted, hashes = set(paths), dict.fromkeys(paths)
     only_vllm = all(path.startswith("vllm/") for path in paths)
     for dist_info in [_dist_info(root)] if only_vllm else _dist_infos(root):
-        for line in _record(root, dist_info).splitlines():
+        record = _record(root, dist_info)
+        for line in record.splitlines() if any(path in record for path in wanted) else ():
             path, _, rest = line.rpartition(",sha256=")
             if (path := path.strip('"')) in wanted:
                 digest = rest.partition(",")[0].replace("-", "+").replace("_", "/")

@@ -1,8 +1,10 @@
 """One unit's transaction. Leaving the `with` block without a commit undoes it."""
 
 import secrets
+import zlib
 from collections.abc import Collection
 from contextlib import suppress
+from functools import lru_cache
 from types import TracebackType
 from typing import TYPE_CHECKING
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from sparkctl.checks import Evidence
 
 _LOG_LINES = 400
+_deflated = lru_cache(maxsize=256)(lambda content: zlib.compress(content, 1))  # once for a fleet
 
 
 class CheckFailed(SparkctlError):
@@ -156,7 +159,7 @@ class Attempt:
             cluster=link.target.cluster,
             selection=self.unit.run.selection_hash,
         )
-        contents = [*route.contents.values()]
+        contents = [*map(_deflated, route.contents.values())]
         copies = link.call(Host.stage, change, survey.state.sequence, contents, route.kept)
         link.needs_unbroken_lease = True
         if route.kept:

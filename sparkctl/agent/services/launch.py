@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..settings import CommandSettings, Setup
-from . import recorder
 from .job import Job
 from .logfile import Mark
 from .notes import Notes
@@ -36,6 +35,8 @@ class Launch:
         self.notes.begin(mark)
         self.launcher.start(settings.start or "true", settings.cwd, settings.env, self._python)
         if settings.container and (start := self.launcher.latest()):
+            from . import recorder
+
             pid = start.leader.pid if settings.start else None
             orders = recorder.Orders(settings.container, settings.container_log, since, pid)
             env = {
