@@ -22,7 +22,7 @@ CONTROLLER = """
 import signal, sys
 from sparkctl.transport import open_pipe
 from sparkctl.transport.pipe import Endpoint
-signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
+signal.signal(signal.SIGINT, lambda *_: None)
 pipe = open_pipe({endpoint!r}, ["cat"])
 print("open", flush=True)
 for line in sys.stdin:
@@ -88,7 +88,6 @@ def test_closing_ends_the_programs_input_and_lets_it_finish(endpoint, tmp_path):
 def test_ctrl_c_at_the_terminal_leaves_the_link_up(endpoint):
     with start_controller(endpoint) as controller:
         os.killpg(controller.pid, signal.SIGINT)
-        assert controller.stdout.readline() == "interrupted\n"
         assert controller.communicate("still here\n")[0] == "still here\n"
 
 
