@@ -6,7 +6,8 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Any
+from io import BufferedReader
+from typing import Any, cast
 
 from . import wire
 from .errors import AgentError
@@ -20,7 +21,7 @@ def serve(bundle: bytes) -> None:
     replies = _Replies()
     replies.send(b"\n" + wire.GREETING)
     threading.Thread(target=replies.pulse, daemon=True).start()
-    while (line := sys.stdin.buffer.readline(wire.MAX_LINE_BYTES)).endswith(b"\n"):
+    while (line := replies.next_request()).endswith(b"\n"):
         # A thread each, so that the lease is renewed during a slow stop or a long completion.
         threading.Thread(target=replies.answer, args=(host, line), daemon=True).start()
     host.disconnect()
@@ -30,6 +31,13 @@ def serve(bundle: bytes) -> None:
 class _Replies:
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._owed: list[None] = []
+
+    def next_request(self) -> bytes:
+        """A reply is owed from its first byte, since a long request may be slow to arrive."""
+        cast(BufferedReader, sys.stdin.buffer).peek(1)
+        self._owed.append(None)
+        return sys.stdin.buffer.readline(wire.MAX_LINE_BYTES)
 
     def send(self, line: bytes) -> None:
         with self._lock, suppress(OSError):  # a step that has begun ends, link or no link
@@ -40,11 +48,13 @@ class _Replies:
         """Empty lines let the controller tell a slow step from a dead link."""
         while True:
             time.sleep(PULSE_SECONDS)
-            self.send(b"")
+            if self._owed:  # hundreds of idle hosts would keep it busy
+                self.send(b"")
 
     def answer(self, host: Host, line: bytes) -> None:
         request = json.loads(line)
         self.send(wire.dumps({"id": request["id"], **_outcome(host, request)}))
+        self._owed.pop()
 
 
 def _outcome(host: Host, request: dict[str, Any]) -> dict[str, object]:

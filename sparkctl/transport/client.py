@@ -62,6 +62,8 @@ class Client:
     def send(self, verb: Verb[P, R], /, *args: P.args, **kwargs: P.kwargs) -> "Future[Any]":
         arguments = inspect.signature(verb).bind(None, *args, **kwargs).arguments
         del arguments["self"]
+        if not self._waiting:  # an idle agent has no pulse
+            self._expect_a_pulse()
         number = next(self._ids)
         reply = self._waiting[number] = Future()
         request = {"id": number, "verb": verb.__name__, "arguments": arguments}
@@ -100,6 +102,9 @@ class Client:
             raise HostError(f"a malformed reply to `{verb.__name__}`: {error}", "") from None
         return result
 
+    def _expect_a_pulse(self) -> None:
+        self._dead_at = max(self._dead_at, time.monotonic() + self._silence)
+
     def _break(self, cause: Unreachable) -> None:
         self._broken = self._broken or cause
         self._outbox.put(None)
@@ -135,7 +140,7 @@ class Client:
         partial = bytearray()
         while True:
             *whole, rest = self._pipe.receive().split(b"\n")
-            self._dead_at = max(self._dead_at, time.monotonic() + self._silence)
+            self._expect_a_pulse()
             for end in whole:
                 yield bytes(partial + end)
                 partial.clear()

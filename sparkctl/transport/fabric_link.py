@@ -90,6 +90,8 @@ class FabricLink:
             timed_out = time.monotonic() - began >= settings.timeout
             raise self._explain(error, settings, login, timed_out) from None
         connection.transport.set_keepalive(settings.keepalive)
+        # paramiko wakes ten times a second, which with hundreds of hosts is all that it does.
+        connection.transport.sock.settimeout(settings.keepalive / 2)
         return connection
 
     def _connection(

@@ -1,8 +1,10 @@
 """The client, against hosts that say too much, the wrong thing or nothing."""
 
 import json
+import subprocess
 import sys
 import threading
+import time
 from contextlib import closing
 from itertools import chain, repeat
 
@@ -12,6 +14,7 @@ from sparkctl.agent import loader, wire
 from sparkctl.agent.host import Host
 from sparkctl.errors import SparkctlError
 from sparkctl.transport import open_pipe
+from sparkctl.transport.bundle import bundle
 from sparkctl.transport.client import Client
 from sparkctl.transport.pipe import Unreachable
 
@@ -75,6 +78,30 @@ def test_a_dead_peer_is_noticed():
 def test_a_step_that_never_ends_has_a_deadline():
     with pytest.raises(Unreachable, match="did not finish `log_tail`"):
         ask([GREETING], patience=0.1)
+
+
+def test_an_idle_link_is_not_taken_for_a_dead_one(monkeypatch):
+    def chunks():
+        yield GREETING + reply(result=[])
+        asked_again.wait()
+        time.sleep(0.3)  # so that the client looks at its deadline meanwhile
+        yield reply(id=1, result=["still here"])
+
+    asked_again, now = threading.Event(), time.monotonic
+    with closing(Client(Scripted(chunks()), silence=60)) as client:
+        client.result(Host.log_tail, client.send(Host.log_tail, 5), 60)
+        monkeypatch.setattr(time, "monotonic", lambda: now() + 3600)
+        again = client.send(Host.log_tail, 5)
+        asked_again.set()
+        assert client.result(Host.log_tail, again, 60) == ["still here"]
+
+
+def test_the_agent_has_a_pulse_while_a_request_is_still_arriving():
+    command = loader.command(sys.executable, "serve")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as agent:
+        agent.stdin.write(loader.frame(bundle()) + b'{"id": 0,')
+        agent.stdin.flush()
+        assert [agent.stdout.readline() for _ in range(3)] == [b"\n", GREETING, b"\n"]
 
 
 def test_ten_mebibytes_on_each_stream_hang_nothing(sshd, connection):
