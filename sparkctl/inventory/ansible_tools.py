@@ -49,6 +49,9 @@ def _complaints(stderr: bytes) -> str:
     text = stderr.decode(errors="replace")
     if script_said := re.search(r"(?m)^Standard error from inventory script:\n(.+\n){1,20}", text):
         return redact(script_said[0].rstrip())
+    # Before 2.19 it is a warning among others, folded at any blank.
+    if script_said := re.search(r"had\san\sexecution\serror:\s((?:[^[\n].*\n){1,20})", text):
+        return redact(" ".join(script_said[1].split()))
     lines = text.splitlines()
     messages = [line for line in lines if line.startswith(("[ERROR]", "ERROR!", "[WARNING]"))]
     return redact("\n".join(messages[:8] or lines[-8:]))
