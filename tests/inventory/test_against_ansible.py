@@ -5,9 +5,11 @@ import os
 import random
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from sparkctl.errors import BadInput
 from sparkctl.inventory import load_inventory
@@ -57,6 +59,10 @@ def test_public_inventories_read_as_ansible_read_them(project):
 @pytest.mark.parametrize("hash_behaviour", ["replace", "merge"])
 def test_random_inventories_and_patterns(project, tmp_path, monkeypatch, hash_behaviour):
     monkeypatch.setenv("ANSIBLE_HASH_BEHAVIOUR", hash_behaviour)
+    if Version(version("ansible-core")) < Version("2.19"):  # it passed over a folder's *.ini
+        monkeypatch.setenv(
+            "ANSIBLE_INVENTORY_IGNORE", ".pyc,.swp,.bak,~,.md,.txt,.orig,.cfg,.retry"
+        )
     seeds = range(CASES) if hash_behaviour == "replace" else range(CASES, CASES + CASES // 4)
     cases = [write_case(random.Random(seed), tmp_path / str(seed)) for seed in seeds]
     output = subprocess.check_output(

@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 from sparkctl.patching import DirectoryTree, compose, find_patchset
 from tests.patching.builders import write_tree
 from tests.support.needs import CHECKOUT
-from tests.support.wheels import VERSIONS, copy_of_official_tree, official_tree
+from tests.support.wheels import VERSIONS, official_tree, runnable_tree
 
 pytestmark = [pytest.mark.wheels, pytest.mark.timeout(900)]
 
@@ -36,7 +37,7 @@ def routed_calls(source):
 @pytest.mark.vllm
 @pytest.mark.parametrize("version", DRIVEN)
 def test_the_largest_k_arrives_at_every_call_site(version, vllm_python, tmp_path):
-    tree = copy_of_official_tree(version, tmp_path / "tree")
+    tree = shutil.copytree(runnable_tree(version), tmp_path / "tree")
     write_tree(tree, compose([find_patchset("topk-topp", CHECKOUT)], DirectoryTree(tree)).files)
     env = {name: value for name, value in os.environ.items() if "TOPK" not in name}
     env.update(PYTHONPATH=str(tree), PYTHONDONTWRITEBYTECODE="1", VLLM_TARGET_DEVICE="cpu")

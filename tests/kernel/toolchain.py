@@ -8,7 +8,8 @@ from sparkctl.sandbox.cached import cached_folder
 from sparkctl.sandbox.steps import Silent, run_step, without_python_settings
 from tests.support.needs import CHECKOUT
 
-OLDEST_TRITON, NEWEST_TRITON = "3.6.0", "3.9.0"
+OLDEST_TRITON = "3.6.0"
+NEWEST_TRITON = "3.9.0" if sys.version_info >= (3, 11) else "3.8.0"
 
 
 def with_triton(python, version):

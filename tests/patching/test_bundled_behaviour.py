@@ -12,7 +12,7 @@ import pytest
 from sparkctl.patching import DirectoryTree, compose, find_patchset
 from tests.patching.builders import write_tree
 from tests.support.needs import CHECKOUT
-from tests.support.wheels import official_tree
+from tests.support.wheels import runnable_tree
 
 pytestmark = [pytest.mark.vllm, pytest.mark.wheels]
 
@@ -30,7 +30,7 @@ PROBED = {
 def probe(vllm_python, tmp_path_factory):
     @functools.cache
     def run(version):
-        tree, folder = official_tree(version), tmp_path_factory.mktemp("patched")
+        tree, folder = runnable_tree(version), tmp_path_factory.mktemp("patched")
         release = compose(
             [find_patchset(n, CHECKOUT) for n in PROBED[version]], DirectoryTree(tree)
         )

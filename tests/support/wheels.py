@@ -1,4 +1,7 @@
 import shutil
+import sys
+
+import pytest
 
 from sparkctl.errors import Refused
 from sparkctl.patching import wheel_tree
@@ -24,6 +27,13 @@ def official_tree(version):
         return wheel_tree(version)
     except Refused as error:
         return need(False, str(error))
+
+
+def runnable_tree(version):
+    """The same, for a test that imports it."""
+    if sys.version_info < (3, 11) and tuple(map(int, version.split("."))) >= (0, 33):
+        pytest.skip(f"vLLM {version} needs Python 3.11")
+    return official_tree(version)
 
 
 def copy_of_official_tree(version, destination):

@@ -11,7 +11,7 @@ from sparkctl.patching import DirectoryTree, compose, find_patchset
 from sparkctl.trace.probing import trace_server
 from tests.patching.builders import write_tree
 from tests.support.needs import CHECKOUT
-from tests.support.wheels import official_tree
+from tests.support.wheels import runnable_tree
 
 RECORDED = Path(__file__).with_name("recorded")
 """Traces from this bench, for the quick tests. A slow test holds them to the real thing."""
@@ -32,7 +32,7 @@ DEFAULTS = {
 
 class Bench:
     def __init__(self, python, version, folder):
-        tree = official_tree(version)
+        tree = runnable_tree(version)
         release = compose([find_patchset("cache-trace", CHECKOUT)], DirectoryTree(tree))
         self._errors = folder / "stderr"
         env = {"PYTHONPATH": str(tree), "PYTHONDONTWRITEBYTECODE": "1", "VLLM_TARGET_DEVICE": "cpu"}
