@@ -15,7 +15,8 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         parts = ("engine", "containers", "contents", "images")
         modules = [import_module(f".{part}", __name__) for part in parts]
-        return next(getattr(module, name) for module in modules if hasattr(module, name))
+        globals()[name] = next(getattr(each, name) for each in modules if hasattr(each, name))
+        return globals()[name]
 
 
 __all__ = [
