@@ -43,7 +43,12 @@ def run(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = Non
 
 def syntax_error(command: str) -> str:
     """What the shell says against it, without running it or showing it to `ps`."""
-    parsed = subprocess.run(["/bin/sh", "-n"], input=os.fsencode(command), capture_output=True)
+    try:
+        parsed = subprocess.run(
+            ["/bin/sh", "-n"], input=os.fsencode(command), capture_output=True, timeout=30
+        )
+    except subprocess.TimeoutExpired:
+        return ""
     return parsed.stderr.decode(errors="replace").strip() if parsed.returncode else ""
 
 
