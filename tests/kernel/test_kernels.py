@@ -29,4 +29,5 @@ def test_compiling_and_launching(vllm_python, triton):
 def test_on_a_gpu(vllm_python):
     if subprocess.run([vllm_python, "-c", "import torch; torch.cuda.init()"]).returncode:
         pytest.skip("needs a GPU, and a torch built for it")
-    assert "skipped" not in run_suite(vllm_python, OLDEST_TRITON)
+    unpatched = "--ignore=test_in_vllm.py"  # This interpreter's vLLM is stock.
+    assert "skipped" not in run_suite(vllm_python, OLDEST_TRITON, unpatched)
