@@ -50,6 +50,8 @@ def doctor(
     elif lines:
         say("# For inventory/hosts.yml:", "bold")
         say(lines.rstrip())
+    if any(report.met_a_bug for report in reports):
+        raise typer.Exit(Exit.BUG)
     if not ok:
         raise typer.Exit(Exit.REFUSED)
 

@@ -6,7 +6,6 @@ import typer
 from sparkctl.cli import options
 from sparkctl.cli.output import print_json, say
 from sparkctl.cli.selecting import selection
-from sparkctl.errors import Exit
 
 if TYPE_CHECKING:
     from sparkctl.rollout.history import Entry
@@ -38,7 +37,7 @@ def history(
                 if verbose or not age:
                     show_verdicts(entry.checks, indent=4, tables=bool(verbose))
         show_failures(answers)
-    raise typer.Exit(Exit.OK if answers.complete else Exit.REFUSED)
+    raise typer.Exit(answers.exit_code)
 
 
 def _headline(entry: "Entry") -> str:

@@ -5,7 +5,6 @@ import typer
 from sparkctl.cli import options
 from sparkctl.cli.output import print_json, say
 from sparkctl.cli.selecting import selection
-from sparkctl.errors import Exit
 
 Lines = Annotated[
     int,
@@ -49,4 +48,4 @@ def logs(
                 nothing = f"no line of its log matches {grep!r}" if grep else "its log is empty"
                 say(f"{host}: {nothing}", "dim", stderr=True)
         show_failures(answers)
-    raise typer.Exit(Exit.OK if answers.complete else Exit.REFUSED)
+    raise typer.Exit(answers.exit_code)

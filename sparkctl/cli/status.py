@@ -37,7 +37,7 @@ def status(
         show_failures(answers)
     if any(found.needs_attention for found in answers.found.values()):
         raise typer.Exit(Exit.NEEDS_PERSON)
-    raise typer.Exit(Exit.OK if answers.complete else Exit.REFUSED)
+    raise typer.Exit(answers.exit_code)
 
 
 def _row(host: str, found: "Status") -> list[tuple[str, str]]:

@@ -28,6 +28,7 @@ class Report:
     host: str
     findings: list[Finding]
     servers: list[Suggestion] = field(default_factory=list)
+    met_a_bug: bool = False
 
     @property
     def ok(self) -> bool:

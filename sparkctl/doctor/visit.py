@@ -15,6 +15,7 @@ from sparkctl.doctor import findings
 from sparkctl.doctor.report import Finding, Report
 from sparkctl.doctor.snippet import machine_of
 from sparkctl.doctor.suggest import suggest
+from sparkctl.errors import Exit
 from sparkctl.inventory import Target
 from sparkctl.text import counted, redact
 from sparkctl.transport import check_endpoint, open_pipe
@@ -44,11 +45,11 @@ def _report(target: Target, targets: Sequence[Target]) -> Report:
     visit = _Visit(target)
     found = [replace(each, detail=redact(each.detail, target.secrets)) for each in visit.findings()]
     if (machine := visit.machine) is None:
-        return Report(target.name, found)
+        return Report(target.name, found, met_a_bug=visit.met_a_bug)
     # One machine may be in the inventory several times, once for each of its servers.
     setups = [each.setup for each in targets if machine_of(each) == machine_of(target)]
     servers = [suggest(server, machine.user, setups) for server in machine.servers]
-    return Report(target.name, found, servers)
+    return Report(target.name, found, servers, visit.met_a_bug)
 
 
 class _Visit:
@@ -60,6 +61,7 @@ class _Visit:
         self._target = target
         self._setup = target.setup
         self.machine: Machine | None = None
+        self.met_a_bug = False
 
     def findings(self) -> Iterator[Finding]:
         endpoint = self._target.endpoint
@@ -123,7 +125,11 @@ class _Visit:
         return findings.boot_gate(result.output, gate, user, installed=installed, is_user=is_user)
 
     def _ask(self, verb: Verb[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self._client.result(verb, self._client.send(verb, *args, **kwargs), _PATIENCE)
+        try:
+            return self._client.result(verb, self._client.send(verb, *args, **kwargs), _PATIENCE)
+        except HostError as error:
+            self.met_a_bug |= error.exit_code == Exit.BUG
+            raise
 
 
 def _is_in_container(setup: Setup) -> bool:
