@@ -52,7 +52,7 @@ def take_survey(transaction: Transaction) -> Survey:
         service=status,
         hashes=hashes,
         recorded=site.ask({"op": "recorded", "paths": odd}) if odd else {},
-        served=site.served_hashes(paths) if status.running and paths else None,
+        served=site.served_hashes(paths) if status.running and state.committed else None,
         changed_at=site.changed_at(paths),
         clock=time.time(),
         served_hint=site.served_hint,

@@ -13,7 +13,7 @@ from sparkctl.agent.host import Host
 from sparkctl.agent.state import Change
 from sparkctl.checks import Verdict
 from sparkctl.errors import SparkctlError
-from sparkctl.rollout.footprint import unserved
+from sparkctl.rollout.footprint import of_another_release, unserved
 from sparkctl.rollout.link import Link
 from sparkctl.rollout.planning import Plan, refuse_foreign
 from sparkctl.rollout.reports import Outcome
@@ -167,7 +167,10 @@ class Attempt:
 
     def _require_served(self, link: Link) -> None:
         files = self.plan.routes[link.name].release.files
-        served = link.call(Host.served_hashes, [move.path for move in files]) if files else None
+        served = link.call(Host.served_hashes, [move.path for move in files])
+        if others := of_another_release(files, served):
+            message = f"the server started with another release's {', '.join(others)}"
+            raise CheckFailed(message, link.survey.served_hint)
         if missing := unserved(files, served):
             message = f"the server started without the release's {', '.join(missing)}"
             raise CheckFailed(message, link.survey.served_hint)

@@ -78,6 +78,8 @@ class Footprint:
         survey, service = self.survey, self.survey.service
         if not service.running:
             return ""
+        if others := of_another_release(survey.state.release.files, survey.served):
+            return f"the running server has another release's {', '.join(others)}"
         if missing := unserved(survey.state.release.files, survey.served):
             return f"the running server lacks the release's {', '.join(missing)}"
         checked = survey.state.committed and survey.state.committed.start_id == service.start_id
@@ -100,3 +102,7 @@ class Footprint:
 
 def unserved(files: tuple[Move, ...], served: Hashes | None) -> list[str]:
     return [] if served is None else [m.path for m in files if served.get(m.path) != m.new]
+
+
+def of_another_release(files: tuple[Move, ...], served: Hashes | None) -> list[str]:
+    return sorted(set(served or ()) - {move.path for move in files})

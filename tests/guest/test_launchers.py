@@ -123,6 +123,20 @@ def test_on_mismatch_stock_serves_unpatched_and_fails_verify(patched, theirs):
     assert "the running server lacks the release's" in patched.sparkctl("verify", expect=1)
 
 
+def test_an_old_copy_of_the_mod_folder_does_not_pass_for_stock(patched):
+    patched.shell(f"cp -r {patched.mod} old-copy")
+    stale = patched.start_line(f"{patched.folder}/old-copy")
+    patched.change_service(start=stale)
+    patched.want()
+    assert "started with another release's" in patched.sparkctl("rollout", "--yes", expect=1)
+    patched.change_service(start=patched.start_line(patched.mod))
+    patched.sparkctl("rollout", "--yes")
+    assert patched.marks() == {"stock"}
+    patched.shell(f"docker rm -f {patched.name} && {stale}")
+    assert patched.marks() == {"alpha"}
+    assert "the running server has another release's" in patched.sparkctl("verify", expect=1)
+
+
 def test_a_restart_loop_is_stopped_and_its_compile_cache_removed(deploy):
     host = deploy(Compose)
     host.want(crashing_once("/tmp/starts"), env={"STANDIN_OWN": "1"}, checks=PATIENT_CHECKS)

@@ -79,7 +79,10 @@ class Site(ABC):
         """Remove a folder on the host that the server wrote as another user."""
 
     def served_hashes(self, paths: Sequence[str]) -> dict[str, str | None] | None:
-        """The running server's own files, where they can differ from what `read` gives."""
+        """The running server's own files, where they can differ from what `read` gives.
+
+        Besides `paths`, it names those that another release has left changed.
+        """
         return None
 
     def hashes(self, paths: Sequence[str]) -> dict[str, str | None]:

@@ -30,8 +30,9 @@ class ImageSite(Site):
         self._cache = folder_for(self.key) / "image.json"
         self._pristine: ImageFiles | None = None
         self.served_hint = (
-            f"Check that the launcher starts image {image} and runs {path}/run.sh before its "
-            "other mods. If a later mod edits that file too, list it under shared_files."
+            f"Check that the launcher starts image {image} and runs {path}/run.sh, not an old "
+            "copy of it, before its other mods. If a later mod edits that file too, list it under "
+            "shared_files."
         )
 
     @property
@@ -100,15 +101,25 @@ class ImageSite(Site):
             return dict.fromkeys(paths, "no running container")
         visit = Visit.to_container(container, self._setup.vllm_python)
         try:
-            files = visit.read(visit.ask({"op": "locate"})["root"], [*paths, _JOURNAL])
+            root = visit.ask({"op": "locate"})["root"]
+            files = visit.read(root, [*paths, _JOURNAL])
+            journal = _journal(files[_JOURNAL])
+            others = visit.read(root, sorted(journal.keys() - set(paths)))
         except VisitFailed:
             return dict.fromkeys(paths, "no running container")
         finally:
             visit.close()
-        journal = _journal(files[_JOURNAL])
-        if journal.keys() - set(paths):  # The launcher has an old copy of the folder.
-            return dict.fromkeys(paths, "another release")
-        return {path: self._served_hash(path, _content(files[path]), journal) for path in paths}
+        hashes = {path: self._served_hash(path, _content(files[path]), journal) for path in paths}
+        return hashes | self._unlike_the_image(others)
+
+    def _unlike_the_image(self, files: Mapping[str, File | None]) -> dict[str, str | None]:
+        """What an old copy of the folder put there, and not a `docker commit` long ago."""
+        pristine = self._image_files().read([*files]) if files else {}
+        return {
+            path: digest_or_none(_content(file))
+            for path, file in files.items()
+            if _content(file) != _content(pristine[path])
+        }
 
     def _served_hash(self, path: str, served: bytes | None, journal: Any) -> str | None:
         """A shared file counts as the release's if run.sh put it there and its edits are intact."""
