@@ -15,7 +15,7 @@ from ..modfolder.live import LiveFolder
 from ..settings import CommandSettings, Setup
 from .base import Site, Swap
 from .image_files import ImageFiles
-from .visit import File, Visit, VisitFailed, remove_as_root
+from .visit import File, Visit, remove_as_root
 
 _JOURNAL = f"{apply.KEPT}/{apply.JOURNAL}"
 
@@ -86,7 +86,7 @@ class ImageSite(Site):
             on_mismatch=self._settings.on_mismatch,
             shared_files=self._settings.shared_files,
             is_live=True,
-            image_journal=digest_or_none(_content(image.read([_JOURNAL])[_JOURNAL])),
+            image_journal=digest_or_none(self._in_image(_JOURNAL)),
         )
         self._mod.settle(options)
         image.save()
@@ -101,35 +101,31 @@ class ImageSite(Site):
             return dict.fromkeys(paths, "no running container")
         visit = Visit.to_container(container, self._setup.vllm_python)
         try:
-            root = visit.ask({"op": "locate"})["root"]
-            files = visit.read(root, [*paths, _JOURNAL])
-            journal = _journal(files[_JOURNAL])
-            others = visit.read(root, sorted(journal.keys() - set(paths)))
-        except VisitFailed:
+            files = visit.read(visit.ask({"op": "locate"})["root"], [*paths, _JOURNAL])
+        except AgentError:  # It may have no vLLM, and a rollout must still be able to replace it.
             return dict.fromkeys(paths, "no running container")
         finally:
             visit.close()
-        hashes = {path: self._served_hash(path, _content(files[path]), journal) for path in paths}
-        return hashes | self._unlike_the_image(others)
-
-    def _unlike_the_image(self, files: Mapping[str, File | None]) -> dict[str, str | None]:
-        """What an old copy of the folder put there, and not a `docker commit` long ago."""
-        pristine = self._image_files().read([*files]) if files else {}
-        return {
-            path: digest_or_none(_content(file))
-            for path, file in files.items()
-            if _content(file) != _content(pristine[path])
-        }
+        journal = _journal(files[_JOURNAL])
+        served = {path: self._served_hash(path, _content(files[path]), journal) for path in paths}
+        others = journal.keys() - set(paths)
+        # An old copy of the folder placed those, unless `docker commit` made them the image's own.
+        if others and _content(files[_JOURNAL]) != self._in_image(_JOURNAL):
+            served |= dict.fromkeys(others, "another release")
+        return served
 
     def _served_hash(self, path: str, served: bytes | None, journal: Any) -> str | None:
         """A shared file counts as the release's if run.sh put it there and its edits are intact."""
         if served is not None and path in self._settings.shared_files:
             released = self.read([path])[path]
-            pristine = _content(self._image_files().read([path])[path])
+            pristine = self._in_image(path)
             placed = journal.get(path, {}).get("placed") == [digest_or_none(released)]
             if placed and released is not None and keeps_edits(pristine or b"", released, served):
                 return digest_or_none(released)
         return digest_or_none(served)
+
+    def _in_image(self, path: str) -> bytes | None:
+        return _content(self._image_files().read([path])[path])
 
     def _image_files(self) -> ImageFiles:
         return self._pristine or self._follow_tag()
