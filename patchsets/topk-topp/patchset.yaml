@@ -1,5 +1,5 @@
 name: topk-topp
-version: "1.0.0"
+version: "1.0.1"
 summary: An exact top-k/top-p mask and draw in Triton, for batches whose every top_k is at most 128.
 requires: ">=0.23"
 
@@ -33,10 +33,10 @@ variants:
       - &import_in_new_runner
         file: vllm/v1/worker/gpu/sample/states.py
         find: |
-          from vllm.sampling_params import SamplingParams
+          import numpy as np
         replace: |
+          import numpy as np
           import sparkctl_topk_route
-          from vllm.sampling_params import SamplingParams
       - &new_runner
         file: vllm/v1/worker/gpu/sample/states.py
         find: |2
@@ -77,7 +77,7 @@ variants:
                   )
                   sparkctl_topk_route.inherit_largest(top_k, sampling_metadata.top_k)
 
-  # vLLM 0.34 and 0.35: the old runner is gone, and the CPU has a sampler of its own
+  # From vLLM 0.34: the old runner is gone, and the CPU has a sampler of its own
   - files: *modules
     edits:
       - *import_route
@@ -87,10 +87,10 @@ variants:
       - *new_runner
       - file: vllm/v1/worker/cpu/sampler.py
         find: |
-          from vllm.sampling_params import SamplingParams
+          import numpy as np
         replace: |
+          import numpy as np
           import sparkctl_topk_route
-          from vllm.sampling_params import SamplingParams
       - file: vllm/v1/worker/cpu/sampler.py
         find: |2
                   top_k = self.top_k[expanded_idx_mapping] if do_top_k else None

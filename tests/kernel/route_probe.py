@@ -92,7 +92,7 @@ def new_runner(states_class, sampler_classes):
     from vllm import SamplingParams
 
     known = {"max_num_reqs": 4, "vocab_size": VOCAB, "device": torch.device("cpu")}
-    states = states_class(*(known[name] for name in inspect.signature(states_class).parameters))
+    states = states_class(*(known.get(name) for name in inspect.signature(states_class).parameters))
     for slot, k in enumerate(TOP_K):
         states.add_request(slot, SamplingParams(top_k=int(k), top_p=0.9))
     batch = {"expanded_idx_mapping": torch.from_numpy(BATCH), "idx_mapping_np": BATCH}

@@ -21,7 +21,7 @@ PROBE = Path(__file__).with_name("route_probe.py")
 ROUTED = ("apply_top_k_top_p", "flashinfer_sample")
 SUPPORTED = [version for version in VERSIONS if version >= "0.23"]
 # Between them these have every call site. SPARKCTL_TEST_ROUTE_VERSIONS names others.
-DRIVEN = os.environ.get("SPARKCTL_TEST_ROUTE_VERSIONS", "0.23.0 0.33.0 0.35.0").split()
+DRIVEN = os.environ.get("SPARKCTL_TEST_ROUTE_VERSIONS", "0.23.0 0.33.0 0.36.0").split()
 
 
 def sources_that_sample(folder):
