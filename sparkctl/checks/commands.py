@@ -11,14 +11,14 @@ CHECK = "commands"
 
 
 def run(server: Server, commands: Sequence[CommandCheck]) -> Verdict:
-    for command in commands:
-        shown = one_line(command.run, 60)
+    for number, command in enumerate(commands, start=1):
+        shown = f"command {number}"  # Never the line itself, which may hold credentials.
         server.progress(f"running {shown}")
         result = server.run(command.run, timeout=command.timeout)
         if result.exit_code is None:
-            return failed(CHECK, f"`{shown}` did not end within {command.timeout:g} s")
+            return failed(CHECK, f"{shown} did not end within {command.timeout:g} s")
         if result.exit_code != 0:
             last_line = one_line(result.output.strip().rpartition("\n")[2])
-            summary = f"`{shown}` exited with {result.exit_code}: {last_line}".removesuffix(": ")
+            summary = f"{shown} exited with {result.exit_code}: {last_line}".removesuffix(": ")
             return failed(CHECK, summary).showing({"exit_code": result.exit_code})
     return passed(CHECK, f"{counted(len(commands), 'command')} succeeded")

@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from sparkctl.text import printable, redact
+from sparkctl.agent.redaction import redact
+from sparkctl.text import printable
 
 Outcome = Literal["pass", "fail", "inconclusive", "skipped"]
 

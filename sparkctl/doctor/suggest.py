@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from sparkctl.agent.discovery.commandline import flag
 from sparkctl.agent.discovery.findings import Compose, Container, Server
+from sparkctl.agent.redaction import redact
 from sparkctl.agent.settings import Setup
 from sparkctl.doctor.report import Suggestion
-from sparkctl.text import redact
 
 # Left undefined, it stops the inventory from loading; a made-up command would stop the server.
 _UNKNOWN_START = "{{ vllm_launch_command }}"

@@ -9,6 +9,7 @@ from typing import ParamSpec, TypeVar
 from sparkctl.agent import loader
 from sparkctl.agent.discovery.findings import Machine
 from sparkctl.agent.host import Host
+from sparkctl.agent.redaction import redact
 from sparkctl.agent.settings import Setup, SystemdSettings
 from sparkctl.agent.survey import Survey
 from sparkctl.doctor import findings
@@ -17,7 +18,7 @@ from sparkctl.doctor.snippet import machine_of
 from sparkctl.doctor.suggest import suggest
 from sparkctl.errors import Exit
 from sparkctl.inventory import Target
-from sparkctl.text import counted, redact
+from sparkctl.text import counted
 from sparkctl.transport import check_endpoint, open_pipe
 from sparkctl.transport.client import Client, HostError, Verb
 from sparkctl.transport.connect import transport_of

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from sparkctl.agent.redaction import redact
 from sparkctl.documents import Place
-from sparkctl.text import redact
 
 TIMEOUT = 300
 

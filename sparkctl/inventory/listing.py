@@ -5,20 +5,15 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from sparkctl.agent.redaction import REDACTED, is_secret, redact
 from sparkctl.inventory.host import Host
 from sparkctl.inventory.scope import JINJA
 from sparkctl.inventory.vault import Encrypted, Unsafe
-from sparkctl.text import REDACTED, redact
 
-_SECRET_NAME = re.compile(
-    r"(^|_)(pass(word|wd|phrase)?|secret(_key|_access_key)?|api_?key|private_key|"
-    r"(hf|hub|api|access|auth)_token)$|^vault_",
-    re.IGNORECASE,
-)
 # Such as <PASSWORD> in a sample file: it helps to see that nobody has filled it in.
 _PLACEHOLDER = re.compile(r"<[A-Z_ -]+>|<[a-z_ -]+>|")
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)")
 _EXPRESSION = re.compile(r"(\{\{.*?\}\}|\{%.*?%\})", re.DOTALL)
+_LABELLED_EXPRESSION = re.compile(r"(--[\w-]+|\b\w+(?==))[= ]+['\"]?(\{\{.*?\}\})")
 # Quoted text in a template, unless it is a subscript, a lookup's argument or empty.
 _QUOTED = re.compile(r"""(lookup\([^()]*?(?=\)|default)|\[[^\[\]]*\]|''|"")|'[^']*'|"[^"]*\"""")
 
@@ -34,7 +29,7 @@ def shown_vars(host: Host, encrypted_sources: Collection[str]) -> dict[str, Any]
 def _secret_variables(host: Host) -> set[str]:
     """Those that feed a key or a password are as secret as it is."""
     queue = [text for name, value in host.vars.items() for text in _secret_texts(name, value)]
-    secret = set(filter(is_secret_name, host.vars))
+    secret = {name for name, value in host.vars.items() if _holds_secret(name, value)}
     for text in queue:
         used = set(re.findall(r"\w+", " ".join(_EXPRESSION.findall(text))))
         for name in (used & host.vars.keys()) - secret:
@@ -44,25 +39,33 @@ def _secret_variables(host: Host) -> set[str]:
 
 
 def _secret_texts(name: object, value: object) -> Iterator[str]:
-    if is_secret_name(name):
+    if _holds_secret(name, value):
         yield str(value)
     elif isinstance(value, dict):
         for key, item in value.items():
             yield from _secret_texts(key, item)
     elif isinstance(value, str):
-        yield from re.findall(r"--(?:api[-_]key|hf[-_]token)[= ]+['\"]?(\{\{.*?\}\})", value)
+        for label, expression in _LABELLED_EXPRESSION.findall(value):
+            if is_secret(label, ""):
+                yield expression
 
 
-def is_secret_name(name: object) -> bool:
-    return bool(_SECRET_NAME.search(str(name).replace("-", "_")))
+def _holds_secret(name: object, value: object) -> bool:
+    """Whether all of the value is secret. By Ansible's custom, a `vault_` variable is."""
+    text = value if isinstance(value, str) else str(value)
+    return str(name).startswith("vault_") or (
+        is_secret(str(name), "") and is_secret(str(name), text)
+    )
 
 
 def _shown(value: Any, secret: bool) -> Any:
     match value:
         case dict():
-            return {key: _shown(item, secret or is_secret_name(key)) for key, item in value.items()}
+            return {
+                key: _shown(item, secret or _holds_secret(key, item)) for key, item in value.items()
+            }
         case list():
-            flags = [str(item).startswith("--") and is_secret_name(item) for item in value]
+            flags = [str(item).startswith("--") and is_secret(str(item), "") for item in value]
             follows = [False, *flags]
             return [_shown(item, secret or follows[i]) for i, item in enumerate(value)]
         case Encrypted():
@@ -78,15 +81,11 @@ def _shown(value: Any, secret: bool) -> Any:
 
 def _shown_text(text: str, secret: bool) -> str:
     if isinstance(text, Unsafe) or not JINJA.search(text):
-        return REDACTED if secret and not _PLACEHOLDER.fullmatch(text) else _redact(text)
+        return REDACTED if secret and not _PLACEHOLDER.fullmatch(text) else redact(text)
     parts = _EXPRESSION.split(text)
     if secret:
         parts[::2] = [part and REDACTED for part in parts[::2]]
         parts[1::2] = [_QUOTED.sub(lambda m: m[1] or REDACTED, part) for part in parts[1::2]]
     else:
-        parts[::2] = map(_redact, parts[::2])
+        parts[::2] = map(redact, parts[::2])
     return "".join(parts)
-
-
-def _redact(text: str) -> str:
-    return _URL_PASSWORD.sub(rf"\1{REDACTED}", redact(text))

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, get_args, get_type_hints
 from urllib.parse import urlsplit
 
+from sparkctl.agent.redaction import secrets_in, secrets_of
 from sparkctl.agent.settings import ServiceSettings, Setup
 from sparkctl.documents import Place, Table, parse_yaml, suggestion, validate
 from sparkctl.documents.spelling import one_slip_apart
 from sparkctl.inventory.host import Host
-from sparkctl.inventory.listing import is_secret_name
 from sparkctl.inventory.scope import Scope
 from sparkctl.inventory.variables import Rank, StartOrder, Variables
 
@@ -41,7 +41,9 @@ def api_key(scope: Scope) -> str | None:
 
 def service_secrets(setup: Setup) -> list[str]:
     env = getattr(setup.service, "env", {})
-    return [value for name, value in env.items() if is_secret_name(name)]
+    lines = [getattr(setup.service, key, None) or "" for key in ("command", "start", "stop")]
+    in_env = [secret for name, value in env.items() for secret in secrets_of(name, value)]
+    return in_env + secrets_in("\n".join(map(str, lines)))
 
 
 def rank(scope: Scope) -> int:

@@ -5,6 +5,7 @@ import codecs
 import re
 from collections.abc import Mapping
 
+from sparkctl.agent.redaction import is_secret
 from sparkctl.patching.analysis.syntax import parse
 from sparkctl.patching.diff_reader import split_lines
 
@@ -15,11 +16,6 @@ PATHS = (PACKAGE, MODULE)
 _IMPORT = b"from . import _sparkctl_env  # noqa: F401  # isort:skip\n"
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _READ_BEFORE_PYTHON_STARTS = ("LD_", "PYTHON")
-_SECRET = re.compile(
-    r"(?:^|_)(?:TOKEN|SECRETS?|PASSWORD|PASSWD|CREDENTIALS?|(?:API|ACCESS|PRIVATE)_?KEY)(?:_|$)"
-    r"|_KEY$",
-    re.IGNORECASE,
-)
 _RELEASE_LINE = re.compile(rb'^_RELEASE = "\w*"$', re.MULTILINE)
 
 _SET_VARIABLES = '''\
@@ -80,8 +76,8 @@ def env_warnings(env: Mapping[str, str]) -> list[str]:
     return [
         f"env: {name} looks like a secret. It would be stored as plain text in site-packages "
         "and in each host's history; set it where the server is launched instead."
-        for name in env
-        if _SECRET.search(name)
+        for name, value in env.items()
+        if is_secret(name, value)
     ]
 
 

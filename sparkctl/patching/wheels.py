@@ -8,9 +8,9 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from sparkctl.agent.redaction import redact
 from sparkctl.cache import cache_dir
 from sparkctl.errors import BadInput, Refused
-from sparkctl.text import redact
 
 # Compiled code and its headers are nine tenths of a wheel, and no edit is made to them.
 _LEFT_OUT = (".so", ".h", ".hpp")

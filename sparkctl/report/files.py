@@ -34,7 +34,7 @@ class Kind:
     opening: bytes
     """How a file of this kind that sparkctl wrote begins."""
     public: bool = False
-    """Another user has to read it, whatever the umask."""
+    """Another user has to read it. Any other file is private, since it quotes the server's log."""
 
 
 PAGE = Kind("--report", (".html", ".htm"), b"<!doctype html>")
@@ -68,7 +68,7 @@ class Destination:
         try:
             found = path.stat()
         except FileNotFoundError:
-            return 0o644 if self._kind.public else 0o666 & ~_umask()
+            return 0o644 if self._kind.public else 0o600
         if not stat.S_ISREG(found.st_mode):
             raise BadInput(f"{self._label}: not a regular file")
         with path.open("r+b") as file:
@@ -78,13 +78,7 @@ class Destination:
                 f"{self._label}: that would overwrite a file that sparkctl did not write",
                 f"Give a name that ends in {self._kind.suffixes[0]}.",
             )
-        return stat.S_IMODE(found.st_mode)
+        return stat.S_IMODE(found.st_mode) & (0o777 if self._kind.public else 0o770)
 
     def _complaint(self, error: OSError) -> str:
         return f"{self._label}: can't be written: {error.strerror}"
-
-
-def _umask() -> int:
-    mask = os.umask(0o077)
-    os.umask(mask)
-    return mask

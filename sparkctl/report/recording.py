@@ -6,16 +6,15 @@ from contextlib import contextmanager
 from copy import deepcopy
 from functools import cache
 
+from sparkctl.agent.redaction import REDACTED, is_secret
 from sparkctl.errors import SparkctlError
-from sparkctl.patching import env_warnings
 from sparkctl.report import records
 from sparkctl.report.document import BrokenOff
 from sparkctl.rollout.reports import Outcome, Problem, Report
 from sparkctl.rollout.run import Run
-from sparkctl.text import REDACTED
 
 _STEPS_OF_A_CHANGE = ("stage", "recover", "revert")
-_ENV_ENTRY = re.compile(r"^([-+ ]    '(\w+)': )(?:'.*'|\".*\"),$", re.MULTILINE)
+_ENV_ENTRY = re.compile(r"^([-+ ]    '(\w+)': )['\"](.*)['\"],$", re.MULTILINE)
 
 
 class Interrupted(KeyboardInterrupt):
@@ -86,6 +85,6 @@ def _without_env_secrets(diff: str) -> str:
     """The run knows the playbook's secrets, but not those of the release that it replaces."""
 
     def mask(entry: re.Match[str]) -> str:
-        return f"{entry[1]}'{REDACTED}'," if env_warnings({entry[2]: ""}) else entry[0]
+        return f"{entry[1]}'{REDACTED}'," if is_secret(entry[2], entry[3]) else entry[0]
 
     return _ENV_ENTRY.sub(mask, diff)

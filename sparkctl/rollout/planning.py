@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sparkctl.agent.host import Host
 from sparkctl.agent.messages import Move, ServiceStatus
+from sparkctl.agent.redaction import hide
 from sparkctl.checks import Expectation, preflight
 from sparkctl.errors import Refused
 from sparkctl.patching import env_warnings
@@ -16,7 +17,7 @@ from sparkctl.rollout.route import Route, diff_of, refuse_hand_edits, route_to_c
 from sparkctl.rollout.server import UnitServer
 from sparkctl.rollout.tree import Composer
 from sparkctl.rollout.unit import Unit
-from sparkctl.text import counted, hide
+from sparkctl.text import counted
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from sparkctl.agent.hashing import digest, digest_or_none
 from sparkctl.agent.host import Host
 from sparkctl.agent.messages import Move
+from sparkctl.agent.redaction import hide
 from sparkctl.agent.state import STOCK, Release
 from sparkctl.errors import Refused
 from sparkctl.patching import Composition, unified_diff
 from sparkctl.rollout.footprint import Footprint
 from sparkctl.rollout.recipe import Recipe
 from sparkctl.rollout.tree import Agent
-from sparkctl.text import hide
 
 _DRIFT_LINES = 60
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from sparkctl.agent.hashing import digest
+from sparkctl.agent.redaction import redact
 from sparkctl.errors import Exit, SparkctlError
 from sparkctl.rollout.project import Selection
 from sparkctl.rollout.reports import Event, EventKind, HostReport, Outcome, Problem, Report
-from sparkctl.text import redact
 
 Observer = Callable[[Event], None]
 DEFAULT_FORKS = 64

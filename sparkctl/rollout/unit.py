@@ -98,10 +98,10 @@ class Unit:
                 "SPARKCTL_RANK": str(link.target.rank),
                 "SPARKCTL_RELEASE": release,
             }
-            for command in commands:
+            for number, command in enumerate(commands, start=1):
                 done = link.call(Host.run, command, env, timeout=HOOK_TIMEOUT)
                 if done.exit_code != 0:
                     how = "timed out" if done.exit_code is None else f"exited {done.exit_code}"
-                    raise SparkctlError(f"`{command}` {how}\n{done.output[-2000:]}".strip())
+                    raise SparkctlError(f"hook {number} {how}\n{done.output[-2000:]}".strip())
 
         self.each(on_rank)

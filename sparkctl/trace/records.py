@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from pydantic import ValidationError
 
+from sparkctl.agent.redaction import REDACTED
 from sparkctl.checks.verdict import Record, one_line
 from sparkctl.errors import SparkctlError
-from sparkctl.text import REDACTED
 from sparkctl.trace.model import Layout, Lookup, Store
 
 

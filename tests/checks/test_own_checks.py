@@ -47,8 +47,8 @@ def test_commands(server):
 
     server.serve()
     assert summary("true") == "1 command succeeded"
-    assert summary("echo a; echo b; exit 3") == "`echo a; echo b; exit 3` exited with 3: b"
-    assert summary("sleep 600", timeout=0.05) == "`sleep 600` did not end within 0.05 s"
+    assert summary("echo a; echo b; exit 3") == "command 1 exited with 3: b"
+    assert summary("sleep 600", timeout=0.05) == "command 1 did not end within 0.05 s"
 
 
 @pytest.mark.parametrize(

@@ -49,16 +49,17 @@ def test_a_reader_never_sees_a_file_change_under_it(tmp_path):
 def test_a_page_of_ours_is_replaced_through_a_link_and_keeps_its_mode(tmp_path):
     real, link = tmp_path / "real", tmp_path / "latest"
     real.write_text("<!doctype html>old")
-    real.chmod(0o640)
+    real.chmod(0o644)
     link.symlink_to(real)
     Destination(link, PAGE).write("new")
     assert (link.is_symlink(), real.read_text()) == (True, "new")
     assert stat.S_IMODE(real.stat().st_mode) == 0o640
 
 
+@pytest.mark.parametrize("umask", [0o022, 0o077])
 @pytest.mark.parametrize(("kind", "mode"), [(PAGE, 0o600), (TEXTFILE, 0o644)])
-def test_only_the_textfile_overrides_the_umask(tmp_path, kind, mode):
-    former = os.umask(0o077)
+def test_a_page_is_private_and_a_textfile_public(tmp_path, kind, mode, umask):
+    former = os.umask(umask)
     try:
         Destination(tmp_path / "out", kind).write("text")
     finally:

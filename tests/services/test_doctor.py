@@ -200,7 +200,7 @@ def test_only_variables_that_matter_are_kept_and_no_secret_is():
     given = {"HOME": "/", "HF_TOKEN": "S", "HF_ENDPOINT": "https://u:S@h", "VLLM_MAX_TOKENS": "8"}
     argv, env = commandline.without_secrets(["s3://u:S@bucket"], given)
     assert env == {"HF_TOKEN": None, "HF_ENDPOINT": None, "VLLM_MAX_TOKENS": "8"}
-    assert argv == ("s3://<redacted>@bucket",)
+    assert argv == ("s3://u:<redacted>@bucket",)
 
 
 @pytest.mark.parametrize(

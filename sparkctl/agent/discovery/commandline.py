@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from ..redaction import is_secret, redact
+
 _PYTHON = re.compile(r"python[\d.]*t?")
 _ENTRY = re.compile(
     r"(?:\S*/)?vllm serve(?: |$)|-m ?vllm(?:\.entrypoints\.cli\.main)? serve(?: |$)"
@@ -15,8 +17,6 @@ _RELEVANT = re.compile(
     r"|TIKTOKEN)\w*|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH",
     re.ASCII,
 )
-_SECRET_NAME = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)($|_(?!PATH))")
-_LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 
 def is_server(argv: Sequence[str]) -> bool:
@@ -49,7 +49,7 @@ def without_secrets(
 ) -> tuple[tuple[str, ...], dict[str, str | None]]:
     """A secret flag becomes the variable that does its job, with None for a value."""
     env = {
-        name: None if _SECRET_NAME.search(name) or _LOGIN_IN_URL.search(value) else value
+        name: None if is_secret(name, value) else value
         for name, value in sorted(environment.items())
         if _RELEVANT.fullmatch(name)
     }
@@ -64,7 +64,7 @@ def without_secrets(
             values_left -= 1
         else:
             values_left = 0
-            kept.append(_LOGIN_IN_URL.sub("<redacted>", word))
+            kept.append(redact(word))
     return tuple(kept), env
 
 

@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from sparkctl.agent.redaction import redact
 from sparkctl.importer.base import Base
 from sparkctl.importer.capture import Capture, listed
 from sparkctl.importer.scripts.bubblewrap import find_bubblewrap
@@ -14,7 +15,6 @@ from sparkctl.importer.scripts.scratch import Scratch
 from sparkctl.importer.scripts.script import Script
 from sparkctl.importer.scripts.stage import Stage
 from sparkctl.importer.scripts.verdict import Verdict
-from sparkctl.text import redact
 
 _IN_SITE_PACKAGES = {Spot.SITE_PACKAGES: PurePosixPath(), Spot.PACKAGE: PurePosixPath("vllm")}
 

@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sparkctl.agent.redaction import redact
 from sparkctl.errors import Refused
 from sparkctl.importer.capture import FileChange, listed
 from sparkctl.importer.scripts.runner import Run
 from sparkctl.importer.scripts.script import LOCATION, Script
-from sparkctl.text import counted, redact
+from sparkctl.text import counted
 
 _SHOWN_LINES = 40
 _DOUBT = re.compile(
