@@ -10,7 +10,8 @@ from .discovery.findings import Machine
 from .errors import AgentError
 from .guard import Guard, Orders
 from .lease import Claim, LeaseFile
-from .messages import CommandResult, HttpReply, ServiceStatus
+from .messages import Call, CommandResult, HttpReply, Replay, ServiceStatus
+from .replay import replay
 from .services import make_service
 from .services.base import Service
 from .settings import Setup
@@ -104,6 +105,19 @@ class Host:
         from . import web  # ssl is slow to import, and a plan never needs it
 
         return web.request(self._setup.url.rstrip("/") + path, body, headers, timeout)
+
+    def replay(
+        self,
+        calls: Sequence[Call],
+        headers: Mapping[str, str],
+        width: int,
+        watch: bool,
+        timeout: float,
+    ) -> Replay:
+        def send(path: str, body: bytes | None, seconds: float) -> HttpReply:
+            return self.http(path, body, headers, seconds)
+
+        return replay(send, calls, width, timeout, watch)
 
     def run(self, command: str, env: Mapping[str, str], timeout: float) -> CommandResult:
         return shell.run_shell(command, timeout, env)

@@ -50,6 +50,40 @@ class HttpReply:
     line_times: tuple[float, ...] = ()
     """For an event stream, when each `data:` line arrived, in seconds since the request."""
     error: str = ""
+    late: bool = False
+    """It ran out of time. `body` and `line_times` have what came until then."""
+    began: float = 0
+    """In a replay, the seconds from its start until this request was sent."""
+
+
+@frozen()
+class Call:
+    """One request of a replay."""
+
+    path: str
+    body: bytes
+    delay: float = 0
+    """It is sent no sooner than this many seconds into the replay."""
+
+
+@frozen()
+class Reading:
+    """What the server and its host did during a replay."""
+
+    metrics_before: bytes = b""
+    metrics_after: bytes = b""
+    waited: float = 0
+    """Seconds that the server's busiest thread waited for a core."""
+    memory: int | None = None
+    """Bytes that the server's processes held at the end."""
+
+
+@frozen()
+class Replay:
+    replies: tuple[HttpReply, ...]
+    """In the order of the calls."""
+    seconds: float
+    reading: Reading = Reading()
 
 
 @frozen()

@@ -20,41 +20,44 @@ def request(url: str, body: bytes | None, headers: Mapping[str, str], timeout: f
     secure = parts.scheme == "https"
     kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
     target = f"{parts.path}?{parts.query}" if parts.query else parts.path
-    began = time.monotonic()
+    began = sent = time.monotonic()
+    status, cause = 0, ""
+    received = bytearray()
+    arrivals: list[float] = []
     try:
         with closing(kind(parts.netloc, timeout=timeout)) as connection:
             connection.connect()
+            sent = time.monotonic()
             # A socket's timeout is for each read, and a trickle of bytes would outlast it.
-            alarm = threading.Timer(timeout, _cut, [connection.sock])
+            alarm = threading.Timer(timeout - (sent - began), _cut, [connection.sock])
             alarm.start()
             try:
                 connection.request("GET" if body is None else "POST", target, body, dict(headers))
-                reply = _read(connection.getresponse(), began)
+                status = _read(connection.getresponse(), received, arrivals)
             finally:
                 alarm.cancel()
-        if reply.seconds < timeout:
-            return reply
-        cause = ""
     except ssl.SSLCertVerificationError as error:
         cause = f"its certificate is not trusted on the host: {error.verify_message}"
     except (OSError, http.client.HTTPException) as error:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
     except ValueError:
         cause = "the URL or the API key has characters that HTTP does not allow"
-    seconds = time.monotonic() - began
-    late = f"no answer within {timeout:g} s"
-    return HttpReply(0, seconds=seconds, error=late if seconds >= timeout else cause)
+    ended = time.monotonic()
+    if late := ended - began >= timeout:
+        status, cause = 0, f"no answer within {round(timeout, 1):g} s"
+    times = tuple(arrival - sent for arrival in arrivals)
+    return HttpReply(status, bytes(received), ended - sent, times, cause, late)
 
 
-def _read(response: http.client.HTTPResponse, began: float) -> HttpReply:
-    body, times = bytearray(), []
+def _read(response: http.client.HTTPResponse, body: bytearray, arrivals: list[float]) -> int:
+    """Fills `body` and `arrivals` as the lines come, so that a stream that breaks off has some."""
     while line := response.readline(1 << 20):
         body += line
         if line.startswith(b"data:"):
-            times.append(time.monotonic() - began)
+            arrivals.append(time.monotonic())
         if len(body) > MAX_BODY_BYTES:
             raise http.client.HTTPException(f"the answer is over {MAX_BODY_BYTES >> 20} MiB")
-    return HttpReply(response.status, bytes(body), time.monotonic() - began, tuple(times))
+    return response.status
 
 
 def _cut(connection: socket.socket) -> None:

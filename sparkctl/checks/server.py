@@ -3,20 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from sparkctl.agent.messages import CommandResult, HttpReply, ServiceStatus
+from sparkctl.agent.messages import Call, CommandResult, HttpReply, Replay, ServiceStatus
 
 
 class Server(Protocol):
     """Mappings are by host name, rank 0 first, and log lines come redacted.
 
     Any call may raise a `SparkctlError` (a lost link, Ctrl-C) that a check must let through.
-    With several ranks, calls are made while an `http` still waits in another thread.
+    With several ranks, calls are made while an `http` or a `replay` still waits in another
+    thread.
     """
 
     def http(
         self, path: str, body: Mapping[str, object] | None = None, *, timeout: float
     ) -> HttpReply:
         """GET, or POST `body` as JSON, from rank 0's own machine and with its API key."""
+
+    def replay(self, calls: Sequence[Call], *, width: int, watch: bool, timeout: float) -> Replay:
+        """`Host.replay` on rank 0, with its API key."""
 
     def status(self) -> Mapping[str, ServiceStatus]: ...
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from sparkctl.agent.host import Host
-from sparkctl.agent.messages import CommandResult, HttpReply, ServiceStatus
+from sparkctl.agent.messages import Call, CommandResult, HttpReply, Replay, ServiceStatus
 from sparkctl.rollout.link import Link
 from sparkctl.rollout.unit import Unit
 
@@ -25,13 +25,17 @@ class UnitServer:
     def http(
         self, path: str, body: Mapping[str, object] | None = None, *, timeout: float
     ) -> HttpReply:
-        head = self._unit.head
-        headers = {"Content-Type": "application/json"}
-        if head.target.api_key:
-            headers["Authorization"] = f"Bearer {head.target.api_key}"
+        head, headers = self._unit.head, self._headers()
         data = None if body is None else json.dumps(body).encode()
         self._poll()
         return head.call_until(self._poll, Host.http, path, data, headers, timeout=timeout)
+
+    def replay(self, calls: Sequence[Call], *, width: int, watch: bool, timeout: float) -> Replay:
+        head, headers = self._unit.head, self._headers()
+        self._poll()
+        return head.call_until(
+            self._poll, Host.replay, calls, headers, width, watch, timeout=timeout
+        )
 
     def status(self) -> Mapping[str, ServiceStatus]:
         return self._by_host(lambda link: link.call_until(self._poll, Host.service_status))
@@ -67,6 +71,12 @@ class UnitServer:
 
     def answers(self) -> bool:
         return self.http("/health", timeout=_GLANCE_TIMEOUT).status == 200
+
+    def _headers(self) -> dict[str, str]:
+        headers = {"Content-Type": "application/json"}
+        if key := self._unit.head.target.api_key:
+            headers["Authorization"] = f"Bearer {key}"
+        return headers
 
     def _by_host(self, work: Callable[[Link], R]) -> dict[str, R]:
         self._poll()

@@ -4,6 +4,7 @@ import json
 import time
 
 from sparkctl.agent import shell, web
+from sparkctl.agent.replay import replay
 from sparkctl.agent.services.process import ProcessService
 from sparkctl.agent.settings import ProcessSettings, Setup
 from sparkctl.checks import ChecksConfig, await_health
@@ -41,12 +42,17 @@ class LocalServer:
         )
         return ProcessService(settings, Setup(url=self.url), self.folder / "service")
 
-    def http(self, path, body=None, *, timeout):
+    def send(self, path, data, timeout):
         headers = {"Content-Type": "application/json"}
         if self.api_key:
             headers["Authorization"] = f"Bearer {self.api_key}"
-        data = None if body is None else json.dumps(body).encode()
         return web.request(self.url + path, data, headers, timeout)
+
+    def http(self, path, body=None, *, timeout):
+        return self.send(path, None if body is None else json.dumps(body).encode(), timeout)
+
+    def replay(self, calls, *, width, watch, timeout):
+        return replay(self.send, calls, width, timeout, watch)
 
     def status(self):
         return {HOST: self.service.status()}
