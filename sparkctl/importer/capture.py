@@ -32,6 +32,10 @@ class Capture:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """Reasons why the patch set may do less than the source did."""
+    workspace: dict[str, bytes] = field(default_factory=dict)
+    """The files that a recipe's mod leaves in the server's folder."""
+    installs: list[str] = field(default_factory=list)
+    """The install commands that a recipe's mod runs."""
 
     def keep(self, changes: Sequence[FileChange]) -> None:
         """Take the changes that belong in a patch set, and account for the others."""

@@ -74,13 +74,22 @@ class Imported:
 
 def import_patchset(request: Request, base: Base) -> Imported:
     request.check()
+    capture = capture_source(request, base)
+    if not capture.changes:
+        remarks = [*capture.notes, *capture.warnings]
+        raise Refused("\n".join([f"{request.source} changes nothing in {base.label}", *remarks]))
+    return write_patchset(request, capture, base)
+
+
+def capture_source(request: Request, base: Base) -> Capture:
     try:
-        capture = _capture(request.source.resolve(), request, base)
-        if not capture.changes:
-            remarks = [*capture.notes, *capture.warnings]
-            raise Refused(
-                "\n".join([f"{request.source} changes nothing in {base.label}", *remarks])
-            )
+        return _capture(request.source.resolve(), request, base)
+    except OSError as error:
+        raise Refused(f"{request.source} can't be imported: {error}") from None
+
+
+def write_patchset(request: Request, capture: Capture, base: Base) -> Imported:
+    try:
         patterns = confirm_patterns(capture.changes)
         with replacing(request.folder) as folder:
             _write(folder, request, capture, patterns, base)

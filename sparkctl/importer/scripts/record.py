@@ -33,7 +33,8 @@ def record(script: Script, base: Base, options: RunOptions) -> Capture:
     capture = Capture(description=script.description, output=redact(verdict.run.output))
     capture.warnings += [*verdict.uncaptured(), *verdict.doubts()]
     capture.keep(verdict.changes)
-    if not capture.changes:
+    capture.workspace, capture.installs = verdict.run.workspace, verdict.run.installs
+    if not (capture.changes or capture.workspace or capture.installs):
         raise verdict.refusal("changed nothing but backup files and metadata", base.label)
     mark = stage.path.name.encode()
     if leaks := [change.path for change in capture.changes if mark in (change.new or b"")]:

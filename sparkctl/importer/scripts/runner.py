@@ -30,6 +30,8 @@ class RunOptions:
     timeout: float = 300
     sandbox: bool = True
     skip_installs: bool = False
+    for_play: bool = False
+    """Also keep its workspace files and installs, which only a play can hold."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Run:
     """The kind and the detail of each thing that it did, or tried, outside site-packages."""
     failures: list[str]
     """The calls of `patch` and `git apply` that failed."""
+    workspace: dict[str, bytes] = field(default_factory=dict)
+    """With `for_play`, the files that it left in $WORKSPACE_DIR."""
+    installs: list[str] = field(default_factory=list)
+    """With `for_play`, its calls of pip, apt and the like."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,13 @@ class Runner:
         calls = [(kind, detail) for kind, _, detail in (row.partition("\t") for row in rows)]
         uncaptured = [call for call in calls if call[0] != "failure"] + self._stray_files()
         failures = [detail for kind, detail in calls if kind == "failure"]
-        return Run(exit_code, output, uncaptured, failures)
+        if not self.options.for_play:
+            return Run(exit_code, output, uncaptured, failures)
+        workspace = self._workspace_files()
+        installs = [detail for kind, detail in calls if kind == "install"]
+        kept = {("file", f"$WORKSPACE_DIR/{name}") for name in workspace}
+        uncaptured = [call for call in uncaptured if call[0] != "install" and call not in kept]
+        return Run(exit_code, output, uncaptured, failures, workspace, installs)
 
     def _confined(
         self, bubblewrap: str, layout: Layout, command: list[str], cwd: Path, env: Mapping[str, str]
@@ -139,6 +151,16 @@ class Runner:
         for place in (self.original, *self.options.locations):
             text = text.replace(str(place), scratch)
         return text
+
+    def _workspace_files(self) -> dict[str, bytes]:
+        """Never through a link, which could lead to any file of the user's."""
+        if self.stage.workspace.is_symlink():
+            return {}
+        return {
+            name: Path(entry.path).read_bytes()
+            for name, entry in walk(self.stage.workspace, follow_links=False)
+            if entry.is_file(follow_symlinks=False)
+        }
 
     def _stray_files(self) -> list[tuple[str, str]]:
         stage = self.stage

@@ -52,7 +52,7 @@ class Verdict:
             return f"failed with exit code {self.run.exit_code}{half}"
         if rejects := [path for path in changed if path.endswith(".rej")]:
             return f"exited with 0, but left rejected hunks in {listed(rejects)}"
-        if not changed:
+        if not (changed or self.run.workspace or self.run.installs):
             return "changed nothing in site-packages"
         return None
 
