@@ -11,22 +11,22 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sparkctl.commands import rollout as deploy
+from sparkctl.commands.logs import Log, check_pattern, read_log
+from sparkctl.commands.query import Answers, Failure, ask_hosts
+from sparkctl.commands.rollback import roll_back
+from sparkctl.commands.rollout import ConfirmRemoval
+from sparkctl.commands.status import Status, read_status
+from sparkctl.commands.verify import verify_fleet
+from sparkctl.deploy.history import History, read_history
+from sparkctl.deploy.planning import Options
+from sparkctl.deploy.results import Event, HostReport, Report
+from sparkctl.deploy.run import Observer, Run
 from sparkctl.errors import BadInput, Exit, Refused, SparkctlError
+from sparkctl.project.selection import Selection
 from sparkctl.report import records
 from sparkctl.report.page import to_html
 from sparkctl.report.recording import Interrupted, recorded
-from sparkctl.rollout import deploy
-from sparkctl.rollout.deploy import ConfirmRemoval
-from sparkctl.rollout.history import History, read_history
-from sparkctl.rollout.logs import Log, check_pattern, read_log
-from sparkctl.rollout.looking import Answers, Failure, ask_hosts
-from sparkctl.rollout.planning import Options
-from sparkctl.rollout.project import Selection
-from sparkctl.rollout.reports import Event, HostReport, Report
-from sparkctl.rollout.rollback import roll_back
-from sparkctl.rollout.run import Observer, Run
-from sparkctl.rollout.status import Status, read_status
-from sparkctl.rollout.verify import verify_fleet
 
 if TYPE_CHECKING:
     from sparkctl.report.metrics import to_metrics

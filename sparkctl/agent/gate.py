@@ -7,11 +7,11 @@ stops nothing.
 import os
 import shlex
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from . import durable, loader, wire
 from .errors import AgentError, Busy
-from .frozen import frozen
 from .hashing import digest
 from .lease import LeaseFile
 from .sites.directory import DirectorySite
@@ -20,7 +20,7 @@ from .store import Store
 from .transaction import Transaction
 
 
-@frozen()
+@dataclass(frozen=True)
 class Orders:
     folder: str
     root: str

@@ -6,14 +6,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from . import loader, wire
 from .errors import AgentError
-from .frozen import frozen
 from .lease import LeaseFile
 from .services import make_service
-from .settings import Setup
+from .settings import Launch
 from .sites import make_site
 from .store import Store
 from .transaction import Transaction
@@ -21,9 +21,9 @@ from .transaction import Transaction
 RETRY_PAUSES = (1, 5, 30, 120, 600)
 
 
-@frozen()
+@dataclass(frozen=True)
 class Orders:
-    setup: Setup
+    launch: Launch
     folder: str
     change: str
 
@@ -66,8 +66,8 @@ def watch(orders: Orders) -> None:
         try:
             with store.lock():
                 if _is_pending(store, orders.change) and leases.end_if_lapsed():
-                    setup, service = orders.setup, make_service(orders.setup, store.folder)
-                    undo(Transaction(store, make_site(setup), service, setup.cache_root))
+                    launch, service = orders.launch, make_service(orders.launch, store.folder)
+                    undo(Transaction(store, make_site(launch), service, launch.cache_root))
                     return
         except (AgentError, OSError) as error:
             _note(f"the undo failed: {error}")

@@ -14,7 +14,7 @@ from .messages import Call, CommandResult, HttpReply, Replay, ServiceStatus
 from .replay import replay
 from .services import make_service
 from .services.base import Service
-from .settings import Setup
+from .settings import Launch
 from .sites import make_site
 from .sites.directory import DirectorySite
 from .state import Change
@@ -30,17 +30,17 @@ class Host:
         self._claim: Claim | None = None
         self._guard: Guard | None = None
 
-    def open(self, setup: Setup) -> Survey:
+    def open(self, launch: Launch) -> Survey:
         """The first verb on a link."""
-        site = make_site(setup)
-        store = Store(state_folder(setup, site.key))
-        service = make_service(setup, store.folder)
-        self.attach(setup, Transaction(store, site, service, setup.cache_root))
+        site = make_site(launch)
+        store = Store(state_folder(launch, site.key))
+        service = make_service(launch, store.folder)
+        self.attach(launch, Transaction(store, site, service, launch.cache_root))
         return self.survey()
 
-    def attach(self, setup: Setup, transaction: Transaction) -> None:
+    def attach(self, launch: Launch, transaction: Transaction) -> None:
         transaction.store.check_private()
-        self._setup, self._transaction = setup, transaction
+        self._launch, self._transaction = launch, transaction
         self._store, self._site = transaction.store, transaction.site
         self._leases = LeaseFile(self._store.folder)
 
@@ -104,7 +104,7 @@ class Host:
     ) -> HttpReply:
         from . import web  # ssl is slow to import, and a plan never needs it
 
-        return web.request(self._setup.url.rstrip("/") + path, body, headers, timeout)
+        return web.request(self._launch.url.rstrip("/") + path, body, headers, timeout)
 
     def replay(
         self,
@@ -235,7 +235,7 @@ class Host:
     def _post_guard(self, change: Change) -> None:
         if self._bundle and self._claim:
             self._dismiss_guard()
-            orders = Orders(self._setup, str(self._store.folder), change.id)
+            orders = Orders(self._launch, str(self._store.folder), change.id)
             left = self._leases.check(self._claim).seconds_left()
             self._guard = Guard(self._bundle, orders, left)
 

@@ -5,12 +5,11 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import wire
 from .errors import Busy, Superseded
-from .frozen import frozen
 from .services.procfs import boot_id
 from .store import locked
 
@@ -19,7 +18,7 @@ def uptime() -> float:
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
-@frozen()
+@dataclass(frozen=True)
 class Claim:
     attempt: str
     holder: str
@@ -30,7 +29,7 @@ class Claim:
     """What the inventory calls this install."""
 
 
-@frozen()
+@dataclass(frozen=True)
 class Lease:
     claim: Claim
     since: float

@@ -1,9 +1,9 @@
 """What the agent and the controller tell each other. A hash is a SHA-256 in hex."""
 
-from .frozen import frozen
+from dataclasses import dataclass
 
 
-@frozen()
+@dataclass(frozen=True)
 class Install:
     root: str
     """The site-packages folder that holds vLLM."""
@@ -13,8 +13,8 @@ class Install:
     """Changes when another build of vLLM is installed, and not when it is patched."""
 
 
-@frozen()
-class Move:
+@dataclass(frozen=True)
+class FileChange:
     """One file's change of hash. None stands for no file."""
 
     path: str
@@ -26,7 +26,7 @@ class Move:
     """Where the pristine file led, if it was a symlink."""
 
 
-@frozen()
+@dataclass(frozen=True)
 class ServiceStatus:
     running: bool
     """True from the moment that `start` returns, while the model still loads too."""
@@ -41,7 +41,7 @@ class ServiceStatus:
     detail: str = ""
 
 
-@frozen()
+@dataclass(frozen=True)
 class HttpReply:
     status: int
     """0 when no answer came; `error` then says why."""
@@ -56,7 +56,7 @@ class HttpReply:
     """In a replay, the seconds from its start until this request was sent."""
 
 
-@frozen()
+@dataclass(frozen=True)
 class Call:
     """One request of a replay."""
 
@@ -66,7 +66,7 @@ class Call:
     """It is sent no sooner than this many seconds into the replay."""
 
 
-@frozen()
+@dataclass(frozen=True)
 class Reading:
     """What the server and its host did during a replay."""
 
@@ -78,7 +78,7 @@ class Reading:
     """Bytes that the server's processes held at the end."""
 
 
-@frozen()
+@dataclass(frozen=True)
 class Replay:
     replies: tuple[HttpReply, ...]
     """In the order of the calls."""
@@ -86,7 +86,7 @@ class Replay:
     reading: Reading = Reading()
 
 
-@frozen()
+@dataclass(frozen=True)
 class CommandResult:
     exit_code: int | None
     """None when it ran out of time."""

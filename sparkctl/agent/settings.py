@@ -1,15 +1,17 @@
-"""How a host serves, as its inventory says. None of this is stored in the host's state."""
+"""How a server is started. It is stored with each release, so an undo needs no inventory."""
 
+import os
 import re
-from dataclasses import field
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
-from .frozen import frozen
+from .hashing import digest
 
 _CONTAINER_NAME = r"[A-Za-z0-9*][A-Za-z0-9_.*-]*"
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class RestartSettings:
     stop_timeout: float = 30
     """Seconds between asking the server to stop and killing it."""
@@ -26,7 +28,7 @@ class RestartSettings:
                 raise ValueError(f"{name} must be a number, 0 or more")
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ProcessSettings(RestartSettings):
     kind: Literal["process"]
     command: str
@@ -42,7 +44,7 @@ class ProcessSettings(RestartSettings):
         _check_variables(self.env)
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SystemdSettings(RestartSettings):
     kind: Literal["systemd"]
     unit: str
@@ -62,7 +64,7 @@ class SystemdSettings(RestartSettings):
             raise ValueError(f"unit: name the .service that runs vLLM, not {self.unit}")
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ContainerSettings(RestartSettings):
     kind: Literal["container"]
     name: str
@@ -82,7 +84,7 @@ class ContainerSettings(RestartSettings):
         return self.name
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class CommandSettings(RestartSettings):
     kind: Literal["command"]
     start: str | None = None
@@ -146,16 +148,76 @@ def _check_variables(env: dict[str, str]) -> None:
 
 
 ServiceSettings = ProcessSettings | SystemdSettings | ContainerSettings | CommandSettings
+"""What an inventory's vllm_service may be."""
 
 
-@frozen(kw_only=True)
-class Setup:
+@dataclass(frozen=True, kw_only=True)
+class ManagedSettings(RestartSettings):
+    """A server that sparkctl runs itself, from a play's `model`."""
+
+    kind: Literal["managed"]
+    env: dict[str, str] = field(default_factory=dict, repr=False)
+    boot: bool = True
+    """Start it again after a crash or a reboot."""
+    mounts: tuple[str, ...] = ()
+    """HOST:CONTAINER[:ro], for a runtime that is an image."""
+    docker_options: tuple[str, ...] = ()
+    """More arguments of `docker run`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime:
+    """A venv or an image that sparkctl makes: what the play asks for, and what that came to."""
+
+    image: str | None = None
+    packages: tuple[str, ...] = ()
+    """Lines of a requirements file. One of the project's wheels is `SHA256/NAME.whl`."""
+    python: str = "python3"
+    """Makes the venv, or serves in the image."""
+
+    id: str = ""
+    """Empty until it is built. The same on all hosts that came to the same contents."""
+    location: str = ""
+    """The venv's folder, or Docker's name for the image with its packages."""
+    digest: str = ""
+    """What `image` was pinned to."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """Of the packages that were installed, dependencies included."""
+
+    def as_asked(self) -> "Runtime":
+        return Runtime(image=self.image, packages=self.packages, python=self.python)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """All that it takes to start one rank's server, and to ask it."""
+
     vllm_python: str = "python3"
     url: str = "http://127.0.0.1:8000"
-    state_dir: str = "~/.local/state/sparkctl"
-    cache_root: str = "~/.cache/vllm"
-    service: ServiceSettings | None = None
+    state_dir: str = field(default="~/.local/state/sparkctl", compare=False)
+    cache_root: str = field(default="~/.cache/vllm", compare=False)
+    service: ServiceSettings | ManagedSettings | None = None
     listens: bool = True
     """False on the headless ranks of a multi-node server, which have no HTTP port."""
     clustered: bool = False
     """True on every rank of a multi-node server."""
+
+    runtime: Runtime | None = None
+    """None for an install that is there, which is patched in place."""
+    model: str | None = None
+    args: dict[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+    """Each flag's words, by its name."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The blob of each of the play's `files`, by its path."""
+    compile_cache: str = field(default="", compare=False)
+    """Its own folder under cache_root/sparkctl, if it has one."""
+
+    @property
+    def arguments(self) -> list[str]:
+        """What follows `vllm serve`, and what a user's own start line gets as "$@"."""
+        model = [os.path.expanduser(self.model)] if self.model else []
+        return [*model, *(word for words in self.args.values() for word in words)]
+
+    def files_folder(self, state_folder: Path) -> Path:
+        """Holds the play's `files` from the moment that the release is staged."""
+        return state_folder / "files" / digest(ascii(sorted(self.files.items())).encode())[:12]

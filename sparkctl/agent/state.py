@@ -2,22 +2,21 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from . import wire
 from .errors import AgentError
-from .frozen import frozen
-from .messages import Move
+from .messages import FileChange
 
 FORMAT = 1
 KEPT_RECORDS = 20
 
 
-@frozen()
+@dataclass(frozen=True)
 class Release:
     id: str
-    files: tuple[Move, ...] = ()
+    files: tuple[FileChange, ...] = ()
     """From pristine."""
     patchsets: tuple[str, ...] = ()
     recipe: str | None = None
@@ -27,7 +26,7 @@ class Release:
 STOCK = Release("stock")
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Change:
     id: str
     """The same on every rank of a unit."""
@@ -36,7 +35,7 @@ class Change:
     identity: str
     """Of the install that it was planned against."""
     release: Release
-    moves: tuple[Move, ...]
+    moves: tuple[FileChange, ...]
     """From the files that were there."""
     previous: str | None
     """Where a rollback leads from here: a change's id, "stock", or nowhere."""
@@ -54,7 +53,7 @@ class Change:
             yield self.release.recipe
 
 
-@frozen()
+@dataclass(frozen=True)
 class Record:
     change: Change
     committed_at: float
@@ -64,7 +63,7 @@ class Record:
     """The blob that holds the checks' measurements."""
 
 
-@frozen()
+@dataclass(frozen=True)
 class Pending:
     change: Change
     attempt: str
@@ -73,7 +72,7 @@ class Pending:
     evidence: str | None = None
 
 
-@frozen()
+@dataclass(frozen=True)
 class State:
     format: int = FORMAT
     sequence: int = 0

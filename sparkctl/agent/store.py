@@ -14,21 +14,21 @@ from typing import Literal, get_args
 from . import durable, wire
 from .errors import AgentError, Busy
 from .hashing import digest
-from .settings import Setup
+from .settings import Launch
 from .state import Pending, State, parse
 
 Phase = Literal["staged", "stopping", "swapped", "prepared", "undoing"]
 LOCK_PATIENCE = 600
 
 
-def state_folder(setup: Setup, key: str) -> Path:
+def state_folder(launch: Launch, key: str) -> Path:
     """One for each install, named so that a person can tell which."""
     words = re.findall(r"[A-Za-z0-9]+", re.sub(r"/lib/python.*", "", key))
     name = "-".join([*words[-2:], digest(os.fsencode(key))[:8]])
     try:
-        return Path(setup.state_dir).expanduser().absolute() / name[-60:]
+        return Path(launch.state_dir).expanduser().absolute() / name[-60:]
     except RuntimeError:
-        raise AgentError(f"sparkctl_state_dir, {setup.state_dir}, is in no known home") from None
+        raise AgentError(f"sparkctl_state_dir, {launch.state_dir}, is in no known home") from None
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """One look at a host, which changes nothing."""
 
 import time
+from dataclasses import dataclass
 
-from .frozen import frozen
 from .lease import LeaseFile
 from .messages import Install, ServiceStatus
 from .state import State
@@ -10,7 +10,7 @@ from .store import Phase
 from .transaction import Transaction
 
 
-@frozen()
+@dataclass(frozen=True)
 class Survey:
     install: Install
     folder: str

@@ -6,12 +6,11 @@ Any step can be repeated, and an undo can begin after any of them, or in the mid
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from . import caches, durable
 from .errors import AgentError, Superseded
-from .frozen import frozen
-from .messages import Move
+from .messages import FileChange
 from .services.base import Service
 from .services.procfs import boot_id
 from .sites.base import Site, Swap
@@ -19,7 +18,7 @@ from .state import Change, Pending, Record, State
 from .store import Phase, Store
 
 
-@frozen()
+@dataclass(frozen=True)
 class Transaction:
     store: Store
     site: Site
@@ -144,7 +143,7 @@ class Transaction:
         modes.update(self.site.modes([move.path for move in change.moves if not move.new]))
         links = self._pristine_links(change, state)
 
-        def annotate(moves: Sequence[Move]) -> tuple[Move, ...]:
+        def annotate(moves: Sequence[FileChange]) -> tuple[FileChange, ...]:
             return tuple(
                 replace(move, mode=modes.get(move.path, move.mode), link=links.get(move.path))
                 for move in moves

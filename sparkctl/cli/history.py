@@ -8,7 +8,7 @@ from sparkctl.cli.output import print_json, say
 from sparkctl.cli.selecting import selection
 
 if TYPE_CHECKING:
-    from sparkctl.rollout.history import Entry
+    from sparkctl.deploy.history import Entry
 
 
 def history(

@@ -29,7 +29,7 @@ def inventory_lines(targets: Sequence[Target], reports: Sequence[Report]) -> str
             hosts[name] = _connection(target, name) | server.variables
             if number > 1 and "image" in (service := server.variables["vllm_service"]):
                 # By default a machine has one mod folder, which can hold only one release.
-                mod_dir = f"{target.setup.state_dir}/mod-{name}"
+                mod_dir = f"{target.launch.state_dir}/mod-{name}"
                 hosts[name]["vllm_service"] = service | {"mod_dir": mod_dir}
     if not hosts:
         return ""

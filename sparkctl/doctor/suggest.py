@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from sparkctl.agent.discovery.commandline import flag
 from sparkctl.agent.discovery.findings import Compose, Container, Server
 from sparkctl.agent.redaction import redact
-from sparkctl.agent.settings import Setup
+from sparkctl.agent.settings import Launch
 from sparkctl.doctor.report import Suggestion
 
 # Left undefined, it stops the inventory from loading; a made-up command would stop the server.
@@ -18,10 +18,10 @@ _AS_ROOT = "Run doctor again with `-e ansible_become=true`."
 _MOD_NOTE = "Have the launcher run sparkctl's mod folder before any other: see docs/launchers.md."
 
 
-def suggest(server: Server, user: str, setups: Sequence[Setup]) -> Suggestion:
+def suggest(server: Server, user: str, setups: Sequence[Launch]) -> Suggestion:
     """`user` is the one that sparkctl runs as on the host, and `setups` what the inventory says."""
     summary = f"{server.url}: {_style(server)}"
-    if any(_is_described(server, setup) for setup in setups):
+    if any(_is_described(server, launch) for launch in setups):
         return Suggestion(summary, {}, [], in_inventory=True)
     if server.doubt:
         return Suggestion(summary, {}, [f"{server.doubt[0].upper()}{server.doubt[1:]}.", _AS_ROOT])
@@ -50,10 +50,10 @@ def _style(server: Server) -> str:
     return f"pid {server.pid} of {server.user}" + ", started by sparkctl" * server.is_ours
 
 
-def _is_described(server: Server, setup: Setup) -> bool:
+def _is_described(server: Server, launch: Launch) -> bool:
     """A server on the inventory's port, run in a way that the inventory's kind can manage."""
-    service = setup.service
-    if service is None or urlsplit(server.url).port != urlsplit(setup.url).port:
+    service = launch.service
+    if service is None or urlsplit(server.url).port != urlsplit(launch.url).port:
         return False
     if service.kind == "process":
         return server.is_ours

@@ -10,7 +10,7 @@ from sparkctl.agent import loader
 from sparkctl.agent.discovery.findings import Machine
 from sparkctl.agent.host import Host
 from sparkctl.agent.redaction import redact
-from sparkctl.agent.settings import Setup, SystemdSettings
+from sparkctl.agent.settings import Launch, SystemdSettings
 from sparkctl.agent.survey import Survey
 from sparkctl.doctor import findings
 from sparkctl.doctor.report import Finding, Report
@@ -48,7 +48,7 @@ def _report(target: Target, targets: Sequence[Target]) -> Report:
     if (machine := visit.machine) is None:
         return Report(target.name, found, met_a_bug=visit.met_a_bug)
     # One machine may be in the inventory several times, once for each of its servers.
-    setups = [each.setup for each in targets if machine_of(each) == machine_of(target)]
+    setups = [each.launch for each in targets if machine_of(each) == machine_of(target)]
     servers = [suggest(server, machine.user, setups) for server in machine.servers]
     return Report(target.name, found, servers, visit.met_a_bug)
 
@@ -60,7 +60,7 @@ class _Visit:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._setup = target.setup
+        self._launch = target.launch
         self.machine: Machine | None = None
         self.met_a_bug = False
 
@@ -75,8 +75,8 @@ class _Visit:
 
     def _look_round(self) -> Iterator[Finding]:
         survey, about_vllm = self._survey()
-        folders = [survey.folder] if survey else [self._setup.state_dir]
-        if survey and not _is_in_container(self._setup):
+        folders = [survey.folder] if survey else [self._launch.state_dir]
+        if survey and not _is_in_container(self._launch):
             folders.append(f"{survey.install.root}/vllm")
         machine = self.machine = self._ask(Host.examine, folders)
         way = transport_of(self._target.endpoint)
@@ -85,17 +85,17 @@ class _Visit:
         yield from about_vllm
         yield findings.rights(machine)
         yield findings.disk(machine.folders)
-        if self._setup.service is None:
+        if self._launch.service is None:
             running = counted(len(machine.servers), "vLLM server")
             yield Finding("service", "warn", f"no vllm_service yet; found {running} running")
         elif survey:
             yield from self._service(survey, machine)
 
     def _survey(self) -> tuple[Survey | None, list[Finding]]:
-        if self._setup.service is None and self._setup.vllm_python == Setup.vllm_python:
+        if self._launch.service is None and self._launch.vllm_python == Launch.vllm_python:
             return None, []
         try:
-            survey = self._ask(Host.open, self._setup)
+            survey = self._ask(Host.open, self._launch)
         except HostError as error:
             return None, [Finding("vllm", "fail", error.message)]
         return survey, list(findings.install(survey))
@@ -108,13 +108,13 @@ class _Visit:
             return
         yield findings.service(survey.service)
         # The key is for our server alone, never for a stranger on its port.
-        if survey.service.running and self._setup.listens and not survey.service.foreign:
+        if survey.service.running and self._launch.listens and not survey.service.foreign:
             key = self._target.api_key
             headers = {"Authorization": f"Bearer {key}"} if key else {}
             reply = self._ask(Host.http, "/v1/models", None, headers, 30)
-            yield findings.api(reply, self._setup.url, has_key=bool(key))
-        if isinstance(self._setup.service, SystemdSettings):
-            yield self._boot_gate(self._setup.service, f"{survey.folder}/gate", machine.user)
+            yield findings.api(reply, self._launch.url, has_key=bool(key))
+        if isinstance(self._launch.service, SystemdSettings):
+            yield self._boot_gate(self._launch.service, f"{survey.folder}/gate", machine.user)
         if machine.kills_at_logout:
             yield findings.logout()
 
@@ -133,8 +133,8 @@ class _Visit:
             raise
 
 
-def _is_in_container(setup: Setup) -> bool:
-    service = setup.service
+def _is_in_container(launch: Launch) -> bool:
+    service = launch.service
     if service and service.kind == "command":
         return bool(service.image or service.container)
     return bool(service and service.kind == "container")

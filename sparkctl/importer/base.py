@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sparkctl.commands.local import applied_to
+from sparkctl.commands.sources import copy_pristine, settled_host
 from sparkctl.importer.capture import as_text
 from sparkctl.patching import DirectoryTree, Tree, wheel_tree
-from sparkctl.rollout.local import applied_to
-from sparkctl.rollout.project import Selection
-from sparkctl.rollout.sources import copy_pristine, settled_host
-from sparkctl.rollout.tree import PristineTree
+from sparkctl.project.selection import Selection
+from sparkctl.release.tree import PristineTree
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from sparkctl.errors import BadInput, Refused
 from sparkctl.importer.base import Base
 from sparkctl.patching import Composition
-from sparkctl.rollout.playbook import Play, Use
-from sparkctl.rollout.project import Selection, planned_units, plays_of
-from sparkctl.rollout.recipe import Recipe
+from sparkctl.project.playbook import Play, Use
+from sparkctl.project.selection import Selection, planned_units, plays_of
+from sparkctl.release.spec import Recipe
 
 
 def chosen_recipe(selection: Selection, play: str | None, patchsets: Sequence[str]) -> Recipe:

@@ -122,15 +122,15 @@ class Inventory:
         if cluster and cluster not in self._sound_clusters:
             serving.check_cluster(cluster, self._clusters.get(cluster, [scope]))
             self._sound_clusters.add(cluster)
-        endpoint, setup = connection.endpoint(scope), serving.setup(scope)
+        endpoint, launch = connection.endpoint(scope), serving.launch(scope)
         api_key = serving.api_key(scope)
         become_password = endpoint.become.password if endpoint.become else None
         secrets = [api_key, endpoint.password, become_password, *scope.decrypted]
-        secrets += serving.service_secrets(setup)
+        secrets += serving.service_secrets(launch)
         return Target(
             name=host.name,
             endpoint=endpoint,
-            setup=setup,
+            launch=launch,
             api_key=api_key,
             cluster=cluster,
             rank=serving.rank(scope),

@@ -7,7 +7,7 @@ from typing import Any, get_args, get_type_hints
 from urllib.parse import urlsplit
 
 from sparkctl.agent.redaction import secrets_in, secrets_of
-from sparkctl.agent.settings import ServiceSettings, Setup
+from sparkctl.agent.settings import Launch, ServiceSettings
 from sparkctl.documents import Place, Table, parse_yaml, suggestion, validate
 from sparkctl.documents.spelling import one_slip_apart
 from sparkctl.inventory.host import Host
@@ -20,12 +20,12 @@ _RANK: Any = Rank
 _START_ORDER: Any = StartOrder
 
 
-def setup(scope: Scope) -> Setup:
-    return Setup(
-        vllm_python=scope.word("vllm_python") or Setup.vllm_python,
+def launch(scope: Scope) -> Launch:
+    return Launch(
+        vllm_python=scope.word("vllm_python") or Launch.vllm_python,
         url=_url(scope),
-        state_dir=scope.word("sparkctl_state_dir") or Setup.state_dir,
-        cache_root=scope.text("vllm_cache_root") or Setup.cache_root,
+        state_dir=scope.word("sparkctl_state_dir") or Launch.state_dir,
+        cache_root=scope.text("vllm_cache_root") or Launch.cache_root,
         service=_service(scope),
         listens=rank(scope) == 0,
         clustered=bool(scope.word("vllm_cluster")),
@@ -39,9 +39,9 @@ def api_key(scope: Scope) -> str | None:
     return key or None
 
 
-def service_secrets(setup: Setup) -> list[str]:
-    env = getattr(setup.service, "env", {})
-    lines = [getattr(setup.service, key, None) or "" for key in ("command", "start", "stop")]
+def service_secrets(launch: Launch) -> list[str]:
+    env = getattr(launch.service, "env", {})
+    lines = [getattr(launch.service, key, None) or "" for key in ("command", "start", "stop")]
     in_env = [secret for name, value in env.items() for secret in secrets_of(name, value)]
     return in_env + secrets_in("\n".join(map(str, lines)))
 
@@ -104,14 +104,14 @@ def _meant(name: object) -> str | None:
 
 
 def _url(scope: Scope) -> str:
-    url = scope.word("vllm_url") or Setup.url
+    url = scope.word("vllm_url") or Launch.url
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
     if not valid or re.search(r"[\s@?#]", url):
-        raise scope.error("vllm_url", "is not a server's URL", f"Write it like {Setup.url}.")
+        raise scope.error("vllm_url", "is not a server's URL", f"Write it like {Launch.url}.")
     return url.rstrip("/").removesuffix("/v1")  # OpenAI clients are given the URL with /v1
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sparkctl.agent.settings import Setup
+from sparkctl.agent.settings import Launch
 from sparkctl.transport.pipe import Endpoint
 
 
@@ -11,7 +11,7 @@ from sparkctl.transport.pipe import Endpoint
 class Target:
     name: str
     endpoint: Endpoint
-    setup: Setup
+    launch: Launch
     api_key: str | None = field(default=None, repr=False)
     cluster: str | None = None
     rank: int = 0

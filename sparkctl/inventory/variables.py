@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import pydantic
 
-from sparkctl.agent.settings import ServiceSettings, Setup
+from sparkctl.agent.settings import Launch, ServiceSettings
 from sparkctl.documents import Document
 from sparkctl.transport.pipe import Become, Endpoint
 
@@ -22,15 +22,15 @@ class Variables(Document):
 
     model_config = pydantic.ConfigDict(extra="allow", defer_build=True)
 
-    vllm_python: str = Setup.vllm_python
+    vllm_python: str = Launch.vllm_python
     """The interpreter that serves. Releases go into its site-packages."""
-    vllm_url: str = Setup.url
+    vllm_url: str = Launch.url
     """The server's address, as seen from the host."""
     vllm_api_key: str | None = None
     """The key that the server was started with."""
     vllm_service: ServiceSettings | None = None
     """How the server is stopped and started."""
-    vllm_cache_root: str = Setup.cache_root
+    vllm_cache_root: str = Launch.cache_root
     """The server's VLLM_CACHE_ROOT as the host sees it, where old releases' caches are pruned."""
     vllm_cluster: str | int | None = None
     """Hosts with the same value are the ranks of one server, and change together."""
@@ -38,7 +38,7 @@ class Variables(Document):
     """The host's place in its cluster. Rank 0 answers requests."""
     vllm_start_order: StartOrder = "workers_first"
     """Which of a cluster's ranks start first."""
-    sparkctl_state_dir: str = Setup.state_dir
+    sparkctl_state_dir: str = Launch.state_dir
     """Where the host keeps its releases, in one folder for each install."""
 
     ansible_connection: str | None = None

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from sparkctl import __version__
+from sparkctl.deploy.results import Report
 from sparkctl.errors import BadInput, Exit
-from sparkctl.rollout.reports import Report
 from sparkctl.text import printable
 
 _LATEST_TIME = 2**33

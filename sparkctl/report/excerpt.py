@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from sparkctl.checks.causes import root_cause, split_prefix
-from sparkctl.rollout.reports import HostReport
+from sparkctl.deploy.results import HostReport
 
 # The checks' own requests and vLLM's list of its routes, either of which crowds out all else.
 _ROUTINE = re.compile(r' HTTP/[\d.]+" 200 OK\s*$|\bRoute: /\S*, Methods: ')

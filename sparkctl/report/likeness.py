@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from sparkctl.checks import Verdict
-from sparkctl.rollout.reports import HostReport, Report
+from sparkctl.deploy.results import HostReport, Report
 
 
 def grouped(report: Report, by: Callable[[HostReport], Hashable]) -> list[list[str]]:

@@ -7,8 +7,8 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from sparkctl.checks import Outcome, Verdict
+from sparkctl.deploy.results import HostReport, Report
 from sparkctl.errors import Exit
-from sparkctl.rollout.reports import HostReport, Report
 from sparkctl.text import printable
 
 HELP = {

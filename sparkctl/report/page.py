@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from sparkctl import __version__
 from sparkctl.checks import Verdict
 from sparkctl.checks.causes import split_prefix
+from sparkctl.deploy.results import HostReport, Report
 from sparkctl.report import likeness, wording
 from sparkctl.report.diffs import files_in
 from sparkctl.report.excerpt import excerpt_of
 from sparkctl.report.timeline import PHASES, tracks_of
-from sparkctl.rollout.reports import HostReport, Report
 from sparkctl.text import counted, printable
 
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ from copy import deepcopy
 from functools import cache
 
 from sparkctl.agent.redaction import REDACTED, is_secret
+from sparkctl.deploy.results import Outcome, Problem, Report
+from sparkctl.deploy.run import Run
 from sparkctl.errors import SparkctlError
 from sparkctl.report import records
 from sparkctl.report.document import BrokenOff
-from sparkctl.rollout.reports import Outcome, Problem, Report
-from sparkctl.rollout.run import Run
 
 _STEPS_OF_A_CHANGE = ("stage", "recover", "revert")
 _ENV_ENTRY = re.compile(r"^([-+ ]    '(\w+)': )['\"](.*)['\"],$", re.MULTILINE)

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sparkctl.deploy.results import Report
 from sparkctl.errors import BadInput, Exit
 from sparkctl.report import document
 from sparkctl.report.files import DRAFTS, write_whole
-from sparkctl.rollout.reports import Report
 
 FOLDER = Path(".sparkctl", "runs")
 # Both limits hold for each command and result alone, so that routine runs push out only their like.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sparkctl.rollout.reports import Event, Report
+from sparkctl.deploy.results import Event, Report
 
 _PHASES = {
     "prepare": ("connect", "plan", "verify", "stage"),

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Literal
 
+from sparkctl.deploy.results import HostReport, Outcome, Problem, Report
 from sparkctl.errors import Exit
-from sparkctl.rollout.reports import HostReport, Outcome, Problem, Report
 from sparkctl.text import counted
 
 Tone = Literal["good", "change", "warn", "bad", "idle"]

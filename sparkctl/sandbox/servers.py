@@ -1,13 +1,13 @@
 """Starts the hosts' vLLM servers as a rollout would: through the agent, over SSH."""
 
 from sparkctl.checks import ChecksConfig, await_health
+from sparkctl.deploy.fleet import fleet_of
+from sparkctl.deploy.results import Event
+from sparkctl.deploy.run import Run
+from sparkctl.deploy.server import UnitServer
+from sparkctl.deploy.unit import Unit
 from sparkctl.errors import Refused
-from sparkctl.rollout.fleet import fleet_of
-from sparkctl.rollout.project import Selection, served_units
-from sparkctl.rollout.reports import Event
-from sparkctl.rollout.run import Run
-from sparkctl.rollout.server import UnitServer
-from sparkctl.rollout.unit import Unit
+from sparkctl.project.selection import Selection, served_units
 from sparkctl.sandbox.layout import Layout
 from sparkctl.sandbox.steps import Progress
 

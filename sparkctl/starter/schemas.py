@@ -13,7 +13,7 @@ from pydantic_core import core_schema
 
 from sparkctl.inventory.variables import Groups, Variables
 from sparkctl.patching import Manifest
-from sparkctl.rollout.playbook import Playbook
+from sparkctl.project.playbook import Playbook
 
 _NUMBER = r"^-?[0-9.]+$"
 _BOOLEAN = r"^([Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF)$"

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import partial
 
+from sparkctl.commands.trial import try_out
+from sparkctl.deploy.results import Report
+from sparkctl.deploy.run import Run
 from sparkctl.errors import BadInput, Refused
 from sparkctl.patching import PatchSet, Tree, find_patchset
-from sparkctl.rollout.reports import Report
-from sparkctl.rollout.run import Run
-from sparkctl.rollout.trial import try_out
 from sparkctl.trace.model import Trace
 from sparkctl.trace.probing import trace_server
 from sparkctl.trace.prompts import SHORTEST

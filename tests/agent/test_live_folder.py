@@ -9,7 +9,7 @@ import pytest
 from sparkctl.agent import lease
 from sparkctl.agent.errors import AgentError
 from sparkctl.agent.hashing import digest
-from sparkctl.agent.messages import Move
+from sparkctl.agent.messages import FileChange
 from sparkctl.agent.modfolder import Options
 from sparkctl.agent.modfolder.live import LiveFolder
 from sparkctl.agent.sites.image import keeps_edits
@@ -26,7 +26,7 @@ def lease_for(seconds):
 
 
 def stage(folder, content):
-    moves = [Move(CORE, digest(STOCK[CORE]), digest(content))]
+    moves = [FileChange(CORE, digest(STOCK[CORE]), digest(content))]
     folder.settle(OPTIONS)
     folder.stage("release", moves, IMAGE, lambda _: content)
 

@@ -8,7 +8,7 @@ import pytest
 
 from sparkctl.agent import docker
 from sparkctl.agent.modfolder import Options, apply, write_mod_folder
-from sparkctl.agent.settings import CommandSettings, Setup
+from sparkctl.agent.settings import CommandSettings, Launch
 from sparkctl.agent.sites import make_site
 from sparkctl.agent.sites.visit import Visit
 from tests.patching.builders import write_tree
@@ -41,7 +41,7 @@ def site(image, container, tmp_path, monkeypatch):
     service = CommandSettings(
         kind="command", start="up", image="vllm", container="vllm", shared_files=(FILE,)
     )
-    site = make_site(Setup(service=service, state_dir=str(tmp_path / "state")))
+    site = make_site(Launch(service=service, state_dir=str(tmp_path / "state")))
     yield site
     site._image_files()._visit.close()
 

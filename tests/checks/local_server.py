@@ -6,7 +6,7 @@ import time
 from sparkctl.agent import shell, web
 from sparkctl.agent.replay import replay
 from sparkctl.agent.services.process import ProcessService
-from sparkctl.agent.settings import ProcessSettings, Setup
+from sparkctl.agent.settings import Launch, ProcessSettings
 from sparkctl.checks import ChecksConfig, await_health
 
 HOST = "host"
@@ -40,7 +40,7 @@ class LocalServer:
             stop_timeout=0,
             memory_timeout=0,
         )
-        return ProcessService(settings, Setup(url=self.url), self.folder / "service")
+        return ProcessService(settings, Launch(url=self.url), self.folder / "service")
 
     def send(self, path, data, timeout):
         headers = {"Content-Type": "application/json"}

@@ -13,7 +13,7 @@ from sparkctl.documents import Place, validate
 from sparkctl.inventory import load_inventory
 from sparkctl.inventory.vault import parse_variables
 from sparkctl.patching import Manifest
-from sparkctl.rollout.playbook import Play, Playbook
+from sparkctl.project.playbook import Play, Playbook
 from tests.support.needs import CHECKOUT
 
 _REST_OF_A_MANIFEST = {"name": "x", "version": "1"}

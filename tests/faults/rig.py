@@ -18,12 +18,12 @@ from sparkctl import api
 from sparkctl.agent import gate, guard, host, inspector, serve, wire
 from sparkctl.agent.messages import ServiceStatus
 from sparkctl.agent.services.base import Service
-from sparkctl.agent.settings import Setup
+from sparkctl.agent.settings import Launch
 from sparkctl.agent.sites.base import result_of
 from sparkctl.agent.sites.directory import DirectorySite
 from sparkctl.agent.store import Store, state_folder
 from sparkctl.agent.transaction import Transaction
-from sparkctl.rollout import link
+from sparkctl.deploy import link
 from sparkctl.transport.client import Client
 from sparkctl.transport.pipe import Unreachable
 from tests.faults import disk, toy
@@ -38,8 +38,8 @@ class Machine:
     def __init__(self, folder):
         self.folder = folder
         self.site = toy.build(folder / "disk/site")
-        self.setup = Setup(vllm_python=str(self.site), state_dir=str(folder / "disk/state"))
-        self.store = Store(state_folder(self.setup, str(self.site)))
+        self.launch = Launch(vllm_python=str(self.site), state_dir=str(folder / "disk/state"))
+        self.store = Store(state_folder(self.launch, str(self.site)))
         self.server = _Server(self.site, folder / "served")
         self.reachable = True
         self.dying = False
@@ -66,12 +66,12 @@ class Machine:
         self.end_lease()
         if pending := self.store.load().pending:
             with patch.object(guard, "_note"):
-                guard.watch(guard.Orders(self.setup, str(self.store.folder), pending.change.id))
+                guard.watch(guard.Orders(self.launch, str(self.store.folder), pending.change.id))
 
     def boot(self):
         self.server.stop()
         self.end_lease()
-        gate.admit(Transaction(self.store, _Site(self.setup), None))
+        gate.admit(Transaction(self.store, _Site(self.launch), None))
         self.server.start()
 
 
@@ -85,8 +85,8 @@ class Rig:
             machine.folder.name: {
                 "ansible_connection": "local",
                 "ansible_python_interpreter": machine.folder.name,
-                "vllm_python": machine.setup.vllm_python,
-                "sparkctl_state_dir": machine.setup.state_dir,
+                "vllm_python": machine.launch.vllm_python,
+                "sparkctl_state_dir": machine.launch.state_dir,
                 "vllm_cache_root": str(folder / "caches"),
                 "vllm_service": {"kind": "process", "command": "unused"},
                 **({"vllm_cluster": "all", "vllm_rank": rank} if clustered and ranks > 1 else {}),
@@ -98,11 +98,11 @@ class Rig:
     @contextmanager
     def wired(self):
         by_name = {machine.folder.name: machine for machine in self.machines}
-        by_site = {machine.setup.vllm_python: machine for machine in self.machines}
+        by_site = {machine.launch.vllm_python: machine for machine in self.machines}
         with ExitStack() as stack:
             for module in (host, guard):
                 stack.enter_context(patch.object(module, "make_site", _Site))
-                server_of = lambda setup, _: by_site[setup.vllm_python].server  # noqa: E731
+                server_of = lambda launch, _: by_site[launch.vllm_python].server  # noqa: E731
                 stack.enter_context(patch.object(module, "make_service", server_of))
             machine_at = lambda endpoint, _: by_name[endpoint.python]  # noqa: E731
             stack.enter_context(patch.multiple(link, open_pipe=machine_at, Client=_DirectClient))
@@ -124,8 +124,8 @@ class Rig:
 
 
 class _Site(DirectorySite):
-    def __init__(self, setup):
-        super().__init__("", {"root": setup.vllm_python, "python_version": sys.version_info[:2]})
+    def __init__(self, launch):
+        super().__init__("", {"root": launch.vllm_python, "python_version": sys.version_info[:2]})
 
     def _run_inspector(self, request):
         return result_of(inspector.answer(request))

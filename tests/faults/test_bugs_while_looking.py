@@ -5,8 +5,8 @@ from typer.testing import CliRunner
 
 from sparkctl.agent.errors import AgentError
 from sparkctl.cli.app import app
+from sparkctl.deploy import link
 from sparkctl.doctor import visit
-from sparkctl.rollout import link
 
 
 @pytest.mark.parametrize("command", ["status", "history", "logs", "doctor"])

@@ -9,7 +9,8 @@ from sparkctl.agent import host
 from sparkctl.agent.errors import AgentError
 from sparkctl.agent.messages import ServiceStatus
 from sparkctl.agent.transaction import Transaction
-from sparkctl.rollout import attempt, planning
+from sparkctl.deploy import deployment as attempt
+from sparkctl.deploy import planning
 from tests.faults import toy
 from tests.faults.rig import Killed
 

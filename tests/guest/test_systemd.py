@@ -9,7 +9,7 @@ import pytest
 from sparkctl.agent import loader
 from sparkctl.agent.host import Host
 from sparkctl.agent.lease import Claim
-from sparkctl.agent.settings import Setup, SystemdSettings
+from sparkctl.agent.settings import Launch, SystemdSettings
 from sparkctl.transport import open_pipe
 from sparkctl.transport.client import Client, HostError
 from sparkctl.transport.pipe import Endpoint
@@ -44,13 +44,13 @@ class Agent:
         return self.client.result(verb, self.client.send(verb, *arguments), PATIENCE)
 
     def manage(self, **settings):
-        setup = Setup(
+        launch = Launch(
             vllm_python=f"{FOLDER}/bin/python",
             state_dir=f"{FOLDER}/state/{self._user}",
             service=SystemdSettings(kind="systemd", **{"unit": NAME, **settings}),
             listens=False,
         )
-        self(Host.open, setup)
+        self(Host.open, launch)
         self(Host.hold, Claim("test", "a test", 900))
         return self
 

@@ -2,14 +2,16 @@ import os
 
 import pytest
 
-from sparkctl.agent.settings import ProcessSettings, Setup
+from sparkctl.agent.settings import Launch, ProcessSettings
 from sparkctl.errors import BadInput
 from sparkctl.inventory import Target
 from sparkctl.transport.pipe import Become, Endpoint
 
 
 def test_a_bare_host_gets_the_defaults(project):
-    assert project.target("") == Target(name="box", endpoint=Endpoint(address="box"), setup=Setup())
+    assert project.target("") == Target(
+        name="box", endpoint=Endpoint(address="box"), launch=Launch()
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,7 +82,7 @@ def test_how_a_host_serves(project):
           env: {A: 0.10, B: on, C: "{{ vllm_port }}", HF_TOKEN: hf_1}
     """)
     env = {"A": "0.10", "B": "on", "C": "8001", "HF_TOKEN": "hf_1"}
-    assert target.setup == Setup(
+    assert target.launch == Launch(
         vllm_python="/opt/vllm/bin/python",
         url="http://localhost:8001",
         service=ProcessSettings(
@@ -95,7 +97,7 @@ def test_a_service_in_an_ini_file(project, true):
     service = f'{{"kind": "process", "command": "x", "drop_caches": {true}}}'
     project.write("inventory/hosts", f"box\n[all:vars]\nvllm_service={service}")
     inventory = project.load()
-    assert inventory.target(inventory.hosts["box"]).setup.service == ProcessSettings(
+    assert inventory.target(inventory.hosts["box"]).launch.service == ProcessSettings(
         kind="process", command="x", drop_caches=True
     )
 
@@ -168,7 +170,7 @@ def test_a_users_own_variables_are_left_alone(project):
          VLLM_API_KEY: d, vllm_api_key: e,
          vllm_urls: ["http://a:1"], vllm_url: "{{ vllm_urls[0] }}"}
     """)
-    assert target.setup.url == "http://a:1"
+    assert target.launch.url == "http://a:1"
 
 
 PAIR = """
@@ -188,7 +190,7 @@ def test_a_cluster_is_known_without_rendering_anyones_secrets(project):
     assert [inventory.cluster_of(host) for host in inventory.hosts.values()] == ["pair", "pair"]
     worker = inventory.target(inventory.hosts["worker"])
     assert (worker.cluster, worker.rank, worker.start_order) == ("pair", 1, "head_first")
-    assert (worker.setup.listens, worker.setup.clustered) == (False, True)
+    assert (worker.launch.listens, worker.launch.clustered) == (False, True)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def render(project, monkeypatch):
 
     def rendered(template):
         variables = f"{VARIABLES}    vllm_python: {json.dumps(template)}"
-        return project.target(variables, "box.example.com").setup.vllm_python
+        return project.target(variables, "box.example.com").launch.vllm_python
 
     return rendered
 
@@ -92,7 +92,7 @@ def test_a_lone_expression_keeps_its_type(project):
         base: {kind: process, command: x}
         vllm_service: "{{ base | combine({'stop_timeout': 2 * 2, 'env': {'A': 1}}) }}"
     """)
-    assert (target.setup.service.stop_timeout, target.setup.service.env) == (4, {"A": "1"})
+    assert (target.launch.service.stop_timeout, target.launch.service.env) == (4, {"A": "1"})
 
 
 def test_an_unset_key_is_no_key(project):

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from sparkctl.commands import local
 from sparkctl.patching import DirectoryTree, compose, unified_diff
-from sparkctl.rollout import local
 from tests.patching.builders import edit, patchset, seeded, write_tree
 
 PATHS = ["vllm/a", "vllm/é b", "vllm/sub/c", "vllm/sub/deep/d", "other/e", "top"]

@@ -12,9 +12,9 @@ import typer.main
 from sparkctl import api
 from sparkctl.checks import Row, Verdict
 from sparkctl.cli.app import app
+from sparkctl.deploy.history import Entry
+from sparkctl.deploy.results import Outcome
 from sparkctl.report.metrics import HELP
-from sparkctl.rollout.history import Entry
-from sparkctl.rollout.reports import Outcome
 from tests.support.needs import CHECKOUT
 from tests.support.standin import marking
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from sparkctl import api
+from sparkctl.deploy.run import Run
 from sparkctl.report import records
 from sparkctl.report.recording import recorded
-from sparkctl.rollout.run import Run
 from tests.report.samples import FORMAT_1, fleet, rolled_back, unreachable
 from tests.support.lab import wait_for
 from tests.support.standin import CRASH, marking
@@ -177,7 +177,7 @@ def test_a_bug_is_raised_and_recorded_with_the_commands_exit_code(
 ):
     lab.add()
     lab.want()
-    monkeypatch.setattr(f"sparkctl.rollout.{broken}", lambda *_: 1 / 0)
+    monkeypatch.setattr(f"sparkctl.deploy.{broken}", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         api.rollout(lab.selection)
     report = api.load_run(project=lab.project)

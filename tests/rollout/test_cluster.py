@@ -4,7 +4,7 @@ import pytest
 
 from sparkctl import api
 from sparkctl.agent.host import Host
-from sparkctl.rollout.link import Link
+from sparkctl.deploy.link import Link
 from tests.support import standin
 from tests.support.lab import snapshot
 from tests.support.standin import HARMLESS, marking

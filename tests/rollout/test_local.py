@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from sparkctl.commands import local
 from sparkctl.errors import Refused
 from sparkctl.patching import load_patchset
-from sparkctl.rollout import local
 from tests.support import standin
 from tests.support.lab import snapshot
 from tests.support.standin import HARMLESS, marking

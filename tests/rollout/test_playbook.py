@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from sparkctl import api
-from sparkctl.rollout.playbook import Play
-from sparkctl.rollout.project import planned_units
+from sparkctl.project.playbook import Play
+from sparkctl.project.selection import planned_units
 
 SERVICE = {"kind": "process", "command": "vllm serve m"}
 

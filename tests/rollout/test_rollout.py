@@ -259,7 +259,7 @@ def test_a_host_that_cant_rejoin_keeps_its_release_and_halts_the_run(lab):
 
 @pytest.mark.slow
 def test_identical_hosts_share_one_composition_and_a_different_one_gets_its_own(lab, monkeypatch):
-    from sparkctl.rollout.recipe import Recipe
+    from sparkctl.release.spec import Recipe
 
     for _ in range(4):
         odd = lab.add()

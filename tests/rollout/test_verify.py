@@ -102,9 +102,9 @@ def test_after_a_reinstall_or_an_upgrade_the_new_files_are_pristine(lab, version
 
 def _start_behind_sparkctls_back(lab, box):
     from sparkctl.agent.services import make_service
-    from sparkctl.rollout.project import planned_units
+    from sparkctl.project.selection import planned_units
 
-    service = make_service(planned_units(lab.selection)[0].ranks[0].setup, box.state_folder)
+    service = make_service(planned_units(lab.selection)[0].ranks[0].launch, box.state_folder)
     service.stop()
     service.start()
     box.marks()

@@ -16,7 +16,7 @@ from tests.transport.talk import eventually
 
 
 def server_pids(project):
-    loaded = [standin.loaded(urlsplit(target.setup.url).port) for target in project.targets()]
+    loaded = [standin.loaded(urlsplit(target.launch.url).port) for target in project.targets()]
     return [each and each["pid"] for each in loaded]
 
 
@@ -118,7 +118,7 @@ def test_real_vllm_serves_smollm2(make_project, vllm_python):
     project = make_project(downloads=True)
     project.run("sandbox", "up", "--python", vllm_python, "--count", 1, "--model", "smollm2")
     request = {"model": "smollm2", "prompt": "The capital of France is", "temperature": 0}
-    assert "Paris" in complete(project.targets()[0].setup.url, request)
+    assert "Paris" in complete(project.targets()[0].launch.url, request)
     project.run("sandbox", "down")
     assert_no_trace(project)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from sparkctl.agent.services import make_service
-from sparkctl.agent.settings import ProcessSettings, Setup
+from sparkctl.agent.settings import Launch, ProcessSettings
 from tests.support import standin
 
 
@@ -28,13 +28,13 @@ def process_service(install, port, folder):
         settings = ProcessSettings(
             kind="process", command=command or install.command(port), **settings
         )
-        setup = Setup(
+        launch = Launch(
             vllm_python=str(install.python),
             url=f"http://127.0.0.1:{port}",
             service=settings,
             listens=listens,
         )
-        return make_service(setup, folder)
+        return make_service(launch, folder)
 
     yield make
     make(stop_timeout=0).stop()

@@ -6,7 +6,7 @@ import pytest
 
 from sparkctl.agent.errors import AgentError
 from sparkctl.agent.services import command_status, make_service, procfs
-from sparkctl.agent.settings import CommandSettings, ContainerSettings, Setup
+from sparkctl.agent.settings import CommandSettings, ContainerSettings, Launch
 from tests.services.waiting import eventually
 from tests.support import standin
 
@@ -19,7 +19,7 @@ def command_service(install, port, folder, tmp_path):
     def make(*, listens=True, **settings):
         settings = CommandSettings(kind="command", **{"cwd": str(tmp_path), **settings})
         url = f"http://127.0.0.1:{port}"
-        return make_service(Setup(url=url, service=settings, listens=listens), folder)
+        return make_service(Launch(url=url, service=settings, listens=listens), folder)
 
     yield make
     make(start="true", stop_timeout=1).stop()

@@ -69,11 +69,11 @@ def variables(install, port, tmp_path):
 
 @pytest.fixture
 def start(port):
-    """Starts the service of a `Setup`, as a rollout would."""
+    """Starts the service of a `Launch`, as a rollout would."""
     started = []
 
-    def start(setup):
-        started.append(make_service(setup, state_folder(setup, make_site(setup).key)))
+    def start(launch):
+        started.append(make_service(launch, state_folder(launch, make_site(launch).key)))
         started[-1].start()
         eventually(lambda: standin.loaded(port))
 
@@ -99,9 +99,9 @@ def test_the_lines_for_a_bare_host_hide_secrets_and_start_the_same_server(
     monkeypatch.setenv("VLLM_API_KEY", "new-key")
     monkeypatch.setenv("HF_TOKEN", "hf_new")
     box = target(tmp_path, found | {"sparkctl_state_dir": str(tmp_path / "state")})
-    assert shlex.split(box.setup.service.command) == shlex.split(install.command(port, *flags))
-    assert box.setup.service.env["VLLM_ODD"] == odd
-    start(box.setup)
+    assert shlex.split(box.launch.service.command) == shlex.split(install.command(port, *flags))
+    assert box.launch.service.env["VLLM_ODD"] == odd
+    start(box.launch)
     report = json.loads(doctor(tmp_path, "--json"))["hosts"]["box"]
     states = {each["check"]: each["state"] for each in report["checks"]}
     assert {states[check] for check in ("vllm", "rights", "service", "api")} == {"ok"}
@@ -114,7 +114,7 @@ def test_a_server_that_another_host_of_the_machine_describes_is_not_new(
     tmp_path, variables, port, start
 ):
     described = target(tmp_path, variables)
-    start(described.setup)
+    start(described.launch)
     other = target(tmp_path, variables | {"vllm_url": f"http://127.0.0.1:{standin.free_port()}"})
     assert f":{port}\n" in inventory_lines([other], list(diagnose([other])))
     assert inventory_lines([other] * 2, list(diagnose([other] * 2))).count(f":{port}\n") == 1
@@ -123,7 +123,7 @@ def test_a_server_that_another_host_of_the_machine_describes_is_not_new(
 
 
 def test_a_wrong_or_missing_key_fails(tmp_path, variables, start):
-    start(target(tmp_path, variables).setup)
+    start(target(tmp_path, variables).launch)
     assert "wants an API key" in failures(tmp_path, variables)["api"]
     assert "rejects" in failures(tmp_path, variables | {"vllm_api_key": "wrong"})["api"]
 
@@ -221,7 +221,7 @@ def test_only_variables_that_matter_are_kept_and_no_secret_is():
 )
 def test_what_is_suggested_loads_as_an_inventory(tmp_path, changes, kind, become):
     box = target(tmp_path, suggest(replace(SERVER, **changes), "me", []).variables)
-    assert box.setup.service.kind == kind
+    assert box.launch.service.kind == kind
     assert (box.endpoint.become and box.endpoint.become.user) == become
 
 
@@ -283,7 +283,7 @@ def test_a_server_started_by_exec_keeps_its_folder_and_its_own_variables(tmp_pat
         container=replace(KEPT, runs_server=False, inherited=("VLLM_PRESET",)),
     )
     found = suggest(server, "me", [])
-    command = target(tmp_path, found.variables).setup.service.command
+    command = target(tmp_path, found.variables).launch.service.command
     said = subprocess.check_output(command, shell=True, text=True)
     assert said.splitlines() == [str(tmp_path), odd, "left to the container"]
     assert found.notes == ["Put HF_TOKEN in the container's environment."]
@@ -296,4 +296,4 @@ def test_two_servers_from_images_get_a_mod_folder_each(tmp_path):
     report = Report("box", [], [suggest(replace(SERVER, container=container), "me", [])] * 2)
     lines = inventory_lines([target(tmp_path, {"ansible_connection": "local"})], [report])
     hosts = yaml.safe_load(lines)["all"]["hosts"].values()
-    assert len({make_site(target(tmp_path, host).setup).key for host in hosts}) == 2
+    assert len({make_site(target(tmp_path, host).launch).key for host in hosts}) == 2

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 from sparkctl.agent.services import ports, procfs
-from sparkctl.agent.settings import Setup
+from sparkctl.agent.settings import Launch
 from tests.services.waiting import eventually
 
 # As in a large server's death, the main thread has gone and another still has the socket.
@@ -15,7 +15,7 @@ ctypes.CDLL(None).pthread_exit(None)
 
 
 def test_a_dying_server_is_waited_for_and_not_taken_for_a_stranger(port, monkeypatch):
-    watched = ports.Port(Setup(url=f"http://127.0.0.1:{port}"))
+    watched = ports.Port(Launch(url=f"http://127.0.0.1:{port}"))
     command = [sys.executable, "-c", LINGERING, str(port)]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as server:
         eventually(lambda: procfs.find(server.pid).exiting)

@@ -10,9 +10,9 @@ import pytest
 
 from sparkctl.agent.errors import AgentError
 from sparkctl.agent.services import make_service, procfs, starts
-from sparkctl.agent.services.launch import Launch
+from sparkctl.agent.services.launcher import Launcher
 from sparkctl.agent.services.logfile import Mark
-from sparkctl.agent.settings import CommandSettings, ProcessSettings, Setup
+from sparkctl.agent.settings import CommandSettings, Launch, ProcessSettings
 from tests.services.waiting import eventually
 from tests.support import standin
 
@@ -35,7 +35,7 @@ def printed_process(service):
 
 
 def test_a_host_may_have_no_service(folder):
-    assert make_service(Setup(), folder) is None
+    assert make_service(Launch(), folder) is None
 
 
 def test_looking_creates_nothing(process_service, folder):
@@ -158,11 +158,11 @@ def test_ray_alone_is_a_server_only_on_a_worker(process_service, folder, tmp_pat
 def test_a_daemon_that_a_launcher_left_neither_dies_nor_blocks_its_next_start(folder):
     """Such as a tmux server, or a master connection of SSH."""
     settings = CommandSettings(kind="command", start="setsid sh -c 'echo $$; exec sleep 60' &")
-    launch, daemons = Launch(settings, Setup(), folder), []
+    launch, daemons = Launcher(settings, Launch(), folder), []
     try:
         for _ in range(2):
             launch.begin(Mark(), since=0)
-            daemons.append(procfs.find(int(eventually(lambda: b"".join(launch.launcher.output())))))
+            daemons.append(procfs.find(int(eventually(lambda: b"".join(launch.job.output())))))
             launch.end(had_container=False)
         assert daemons[0] != daemons[1]
         assert all(daemon.is_alive() for daemon in daemons)

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from sparkctl import api
+from sparkctl.commands.trial import try_out
+from sparkctl.deploy.run import Run
 from sparkctl.errors import BadInput, SparkctlError
 from sparkctl.patching import find_patchset
-from sparkctl.rollout.run import Run
-from sparkctl.rollout.trial import try_out
 from tests.support import standin
 
 

@@ -1,16 +1,16 @@
 """What a look round a host turns up. Secrets are taken out before any of it leaves the host."""
 
-from ..frozen import frozen
+from dataclasses import dataclass
 
 
-@frozen()
+@dataclass(frozen=True)
 class Unit:
     name: str
     is_user: bool
     log_file: str | None
 
 
-@frozen()
+@dataclass(frozen=True)
 class Compose:
     project: str
     service: str
@@ -20,7 +20,7 @@ class Compose:
     env_files: tuple[str, ...] = ()
 
 
-@frozen()
+@dataclass(frozen=True)
 class Container:
     name: str
     image: str
@@ -32,7 +32,7 @@ class Container:
     """The names of the server's variables that the container itself sets."""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Server:
     pid: int
     user: str
@@ -53,14 +53,14 @@ class Server:
     """What could not be found out, and why."""
 
 
-@frozen()
+@dataclass(frozen=True)
 class Folder:
     path: str
     writable: bool
     free_bytes: int
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Machine:
     user: str
     python: str

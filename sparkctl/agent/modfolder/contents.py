@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from ..errors import AgentError
-from ..messages import Move
+from ..messages import FileChange
 from . import apply
 
-FileChange = tuple[str | None, bytes | None]
+NewFile = tuple[str | None, bytes | None]
 """A file's pristine hash and its new bytes. None stands for no file."""
 
 RUN_SH = """\
@@ -39,10 +39,10 @@ class Options:
 
 
 def write_mod_folder(
-    folder: Path, release: str, files: Mapping[str, FileChange], options: Options
+    folder: Path, release: str, files: Mapping[str, NewFile], options: Options
 ) -> None:
     """Write a folder that nothing reads yet. `LiveFolder` changes one that is in use."""
-    moves = [Move(path, old, apply.digest(new)) for path, (old, new) in files.items()]
+    moves = [FileChange(path, old, apply.digest(new)) for path, (old, new) in files.items()]
     contents = {f"files/{apply.digest(new)}": new for _, new in files.values() if new is not None}
     contents |= {apply.RELEASE: manifest(release, moves), **runner(options)}
     for name, content in contents.items():
@@ -61,7 +61,7 @@ def runner(options: Options) -> dict[str, bytes]:
     }
 
 
-def manifest(release: str, moves: Iterable[Move], **origin: str) -> bytes:
+def manifest(release: str, moves: Iterable[FileChange], **origin: str) -> bytes:
     files = {_inside(move.path): {"old": move.old, "new": move.new} for move in moves}
     return encode({"release": release, "files": files, **origin})
 

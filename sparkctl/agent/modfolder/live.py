@@ -19,7 +19,7 @@ from .. import durable
 from ..errors import AgentError
 from ..hashing import digest, digest_or_none
 from ..lease import Lease
-from ..messages import Move
+from ..messages import FileChange
 from . import apply
 from .apply import LEASE, PENDING, RELEASE
 from .contents import Options, encode, manifest, mode_of, runner
@@ -57,7 +57,7 @@ class LiveFolder:
             raise AgentError(f"{self.path} holds other files; set mod_dir to a folder of its own")
 
     def stage(
-        self, release: str, files: Sequence[Move], image: str, blob: Callable[[str], bytes]
+        self, release: str, files: Sequence[FileChange], image: str, blob: Callable[[str], bytes]
     ) -> None:
         """Into a folder that has been settled."""
         for content in (blob(move.new) for move in files if move.new):

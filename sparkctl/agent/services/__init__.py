@@ -2,28 +2,28 @@
 
 from pathlib import Path
 
-from ..settings import Setup
+from ..settings import Launch
 from .base import Service
 
 
-def make_service(setup: Setup, folder: Path) -> Service | None:
+def make_service(launch: Launch, folder: Path) -> Service | None:
     """`folder` is the install's private state folder, which only a stop or a start creates."""
-    settings = setup.service
-    if settings is None:
+    settings = launch.service
+    if settings is None or settings.kind == "managed":
         return None
     # Each kind is imported when it is asked for: the agent starts anew for every command.
     if settings.kind == "systemd":
         from .systemd import SystemdService
 
-        return SystemdService(settings, setup, folder)
+        return SystemdService(settings, launch, folder)
     if settings.kind == "container":
         from .container import ContainerService
 
-        return ContainerService(settings, setup, folder)
+        return ContainerService(settings, launch, folder)
     if settings.kind == "command":
         from .command import CommandService
 
-        return CommandService(settings, setup, folder)
+        return CommandService(settings, launch, folder)
     from .process import ProcessService
 
-    return ProcessService(settings, setup, folder)
+    return ProcessService(settings, launch, folder)

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 
 from .. import messages
+from ..settings import ServiceSettings
 
 
 class Service(ABC):
@@ -14,6 +16,18 @@ class Service(ABC):
 
     def check(self) -> None:  # noqa: B027 - a kind may have nothing to check
         """Refuse, before anything stops, what would make a restart fail. Changes nothing."""
+
+    def start_files(self) -> list[Path]:
+        """What a start reads that no release holds: a unit, a Compose file, a script."""
+        return []
+
+    def restart_obstacles(self) -> list[str]:
+        """Other reasons why the running server could not be started again as it is."""
+        return []
+
+    def running_settings(self) -> ServiceSettings | None:
+        """Those that the running server was really started with, where that can be read."""
+        return None
 
     @abstractmethod
     def status(self) -> messages.ServiceStatus:

@@ -12,11 +12,11 @@ from pathlib import Path
 from .. import docker, shell
 from ..errors import AgentError
 from ..messages import CommandResult, ServiceStatus
-from ..settings import CommandSettings, Setup
+from ..settings import CommandSettings, Launch
 from . import log_sources, logs, memory, procfs
 from .base import Service
 from .command_status import Observer
-from .launch import Launch
+from .launcher import Launcher
 from .logfile import LogFile, Mark
 from .occupants import Occupants
 from .ports import Port
@@ -33,20 +33,20 @@ _QUICK_RETURN = 0.5
 
 
 class CommandService(Service):
-    def __init__(self, settings: CommandSettings, setup: Setup, folder: Path) -> None:
-        self._settings, self._setup, self._folder = settings, setup, folder
+    def __init__(self, settings: CommandSettings, launch: Launch, folder: Path) -> None:
+        self._settings, self._launch, self._folder = settings, launch, folder
         self._cwd = os.path.expanduser(settings.cwd) if settings.cwd else None
-        self._port = Port(setup)
-        self._launch = Launch(settings, setup, folder)
+        self._port = Port(launch)
+        self._launcher = Launcher(settings, launch, folder)
         self._observer = Observer(
-            settings, self._launch, self._port, not setup.listens, self._ask_status
+            settings, self._launcher, self._port, not launch.listens, self._ask_status
         )
 
     def check(self) -> None:
         settings = self._settings
         if self._cwd and not os.path.isdir(self._cwd):
             raise AgentError(f"the service's cwd, {self._cwd}, is not a folder")
-        if not settings.start and self._setup.listens:
+        if not settings.start and self._launch.listens:
             raise AgentError("vllm_service has no `start`; only a worker that its head starts may")
         if not settings.start and not settings.container and not settings.status:
             raise AgentError("a worker without `start` needs `container` or `status`")
@@ -69,7 +69,7 @@ class CommandService(Service):
         said = self._run(self._settings.stop or "true", timeout + _STOP_ALLOWANCE)
         if self._settings.container:
             self._stop_container()
-        self._launch.end(had_container)
+        self._launcher.end(had_container)
         if self._settings.container:
             self._stop_container()  # A launcher that was cut short may just have made one.
         else:
@@ -81,15 +81,15 @@ class CommandService(Service):
         container = self._container()
         if container and container.is_up and not self._settings.start:
             # A worker whose head went first: the container is the new one, and still being set up.
-            self._launch.begin(Mark(), since=container.started_at - 1)
+            self._launcher.begin(Mark(), since=container.started_at - 1)
             return
         if container and container.is_up:
             self.stop()  # Launchers skip their mods, or everything, for a container that is up.
-        self._launch.end(had_container=False)
+        self._launcher.end(had_container=False)
         self._port.require_free()
         memory.make_room(self._settings, self._folder)
-        self._launch.begin(self._mark(), since=time.time())
-        if not self._settings.container and (start := self._launch.current()):
+        self._launcher.begin(self._mark(), since=time.time())
+        if not self._settings.container and (start := self._launcher.current()):
             # A server that dies at once must be seen first, or it would seem to be loading.
             wait_until(lambda: self._has_shown_a_server(start), _QUICK_RETURN)
 
@@ -101,7 +101,7 @@ class CommandService(Service):
 
     def _has_shown_a_server(self, start: Start) -> bool:
         if start.exit_code() == 0 and self._ask_status():
-            self._launch.notes.add("server")
+            self._launcher.notes.add("server")
             return True
         return self._observer.left_a_server(start)
 
@@ -124,7 +124,7 @@ class CommandService(Service):
         return said.exit_code == 0
 
     def _is_ours_to_stop(self) -> bool:
-        start = self._launch.current()
+        start = self._launcher.current()
         return not self._port.listeners() or bool(start and self._port.is_held_by(start.members()))
 
     def _server_processes(self) -> set[Process]:
@@ -164,10 +164,10 @@ class CommandService(Service):
 
     def _log(self, lines: int | None) -> Iterator[bytes]:
         container, status = self._container(), self.status()
-        latest, mark = self._launch.launcher.latest(), self._launch.notes.mark()
+        latest, mark = self._launcher.job.latest(), self._launcher.notes.mark()
         ours = latest is not None and (not status.running or status.start_id == latest.id)
         if ours:
-            yield from self._launch.launcher.output()
+            yield from self._launcher.job.output()
         if self._settings.container and not (container and self._settings.log_command):
             yield from self._container_output(container, lines)
         if self._settings.log_file:
@@ -177,7 +177,7 @@ class CommandService(Service):
     def _container_output(
         self, container: docker.Container | None, lines: int | None
     ) -> Iterator[bytes]:
-        began = self._launch.notes.began()
+        began = self._launcher.notes.began()
         if container and (container.is_up or container.started_at >= began):
             try:
                 yield from log_sources.output(container, began, lines)
@@ -186,7 +186,7 @@ class CommandService(Service):
                     raise
             else:
                 return
-        yield from self._launch.saved_log()
+        yield from self._launcher.saved_log()
 
     def _whole_log(self, container: docker.Container | None) -> Iterator[bytes]:
         if self._settings.log_command:

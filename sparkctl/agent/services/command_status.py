@@ -10,13 +10,13 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from .. import docker
-from ..frozen import frozen
 from ..messages import ServiceStatus
 from ..settings import CommandSettings
 from . import procfs
-from .launch import Launch
+from .launcher import Launcher
 from .occupants import Occupants, is_helper, is_vllm
 from .ports import Listener, Port
 from .starts import Start
@@ -27,10 +27,10 @@ STATUS_PATIENCE = 10
 """Seconds before the user's `status` is believed."""
 
 
-@frozen()
+@dataclass(frozen=True)
 class Observer:
     settings: CommandSettings
-    launch: Launch
+    launcher: Launcher
     port: Port
     headless: bool
     ask_status: Callable[[], bool | None]
@@ -46,11 +46,11 @@ class Observer:
         members = start.members() if start.exit_code() == 0 else set()
         found = any(map(_may_be_server, members))
         if found:
-            self.launch.notes.add("server")
+            self.launcher.notes.add("server")
         return found
 
     def _of_host(self) -> ServiceStatus:
-        notes, start = self.launch.notes, self.launch.current()
+        notes, start = self.launcher.notes, self.launcher.current()
         said, listeners = self.ask_status(), self.port.listeners()
         serving = bool(listeners) if said is None else said
         socket = min(listeners, key=lambda each: each.inode, default=None)
@@ -67,12 +67,12 @@ class Observer:
             started_at = _held_since(socket) if socket else None
             return ServiceStatus(True, start_id, started_at, detail="started by somebody else")
         start_id, foreign = start.id if start else None, self.port.foreign()
-        return ServiceStatus(False, start_id, foreign=foreign, detail=self.launch.ending())
+        return ServiceStatus(False, start_id, foreign=foreign, detail=self.launcher.ending())
 
     def _is_loading(self, start: Start, told: bool) -> bool:
         if start.is_led() or self.left_a_server(start):
             return True
-        if start.exit_code() != 0 or self.launch.notes.has("server"):
+        if start.exit_code() != 0 or self.launcher.notes.has("server"):
             return False
         if not self.settings.start:
             return True  # The head takes its time, and is watched itself.
@@ -84,14 +84,14 @@ class Observer:
     def _of_container(self, name: str) -> ServiceStatus:
         # In this order, a container that has just appeared or gone is never judged by a launch
         # that had not yet ended when we looked.
-        start, container = self.launch.current(), docker.find(name)
+        start, container = self.launcher.current(), docker.find(name)
         if container is None or not container.is_up:
             return self._without_container(start, container)
         occupants = Occupants.of(container)
         if start:
-            self.launch.notes.add("container")
+            self.launcher.notes.add("container")
             if any(map(is_vllm, occupants.everyone)):
-                self.launch.notes.add("server")
+                self.launcher.notes.add("server")
         running = container.state == "running" and self._serves(occupants, start)
         idle = container.state == "running" and not running
         return ServiceStatus(
@@ -100,14 +100,14 @@ class Observer:
             started_at=container.started_at,
             restarts=container.restarts,
             foreign=occupants.foreign(self.port),
-            detail=container.describe() + (f", but {self.launch.ending()}" if idle else ""),
+            detail=container.describe() + (f", but {self.launcher.ending()}" if idle else ""),
         )
 
     def _serves(self, occupants: Occupants, start: Start | None) -> bool:
         said = self.ask_status()
         if occupants.serve(self.headless) if said is None else said:
             return True
-        if start is None or start.exit_code() or self.launch.notes.has("server"):
+        if start is None or start.exit_code() or self.launcher.notes.has("server"):
             return False
         young = time.time() - occupants.container.started_at < IDLE_PATIENCE
         return young or not self.settings.start or bool(start.members())
@@ -118,14 +118,14 @@ class Observer:
         if start and not start.exit_code():
             detail = "starting" if self.settings.start else "waiting for the head to start it"
             return ServiceStatus(True, start.id, start.leader.started_at(), detail=detail)
-        latest = self.launch.launcher.latest()
+        latest = self.launcher.job.latest()
         found = container.describe() if container else f"no container {self.settings.container}"
         return ServiceStatus(
             False,
             start_id=latest.id if latest else None,
             restarts=container.restarts if container else 0,
             foreign=self.port.foreign(),
-            detail=f"{found}; {self.launch.ending()}",
+            detail=f"{found}; {self.launcher.ending()}",
         )
 
 

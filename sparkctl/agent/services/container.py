@@ -8,7 +8,7 @@ from pathlib import Path
 from .. import docker
 from ..errors import AgentError
 from ..messages import ServiceStatus
-from ..settings import ContainerSettings, Setup
+from ..settings import ContainerSettings, Launch
 from . import log_sources, logs, memory
 from .base import Service
 from .logfile import Mark
@@ -27,9 +27,9 @@ echo "[sparkctl] the server exited with code $?"
 
 
 class ContainerService(Service):
-    def __init__(self, settings: ContainerSettings, setup: Setup, folder: Path) -> None:
-        self._settings, self._setup, self._folder = settings, setup, folder
-        self._port = Port(setup)
+    def __init__(self, settings: ContainerSettings, launch: Launch, folder: Path) -> None:
+        self._settings, self._launch, self._folder = settings, launch, folder
+        self._port = Port(launch)
         self._notes = Notes(folder)
 
     def check(self) -> None:
@@ -90,14 +90,14 @@ class ContainerService(Service):
         if occupants.container.state != "running":
             return False
         if self._settings.command:
-            return occupants.visitors().serve(headless=not self._setup.listens)
+            return occupants.visitors().serve(headless=not self._launch.listens)
         return occupants.serve(headless=True)  # Its own command may be Ray, so helpers count.
 
     def _exec(self, command: str) -> None:
         container = docker.require(self._settings.name)
         first = Occupants.of(container).first
         output = f"/proc/{(first and pid_inside(first)) or 1}/fd/1"
-        script = ["sh", "-c", _EXEC, "sparkctl", output, os.path.dirname(self._setup.vllm_python)]
+        script = ["sh", "-c", _EXEC, "sparkctl", output, os.path.dirname(self._launch.vllm_python)]
         docker.execute(container, script, {"SPARKCTL_COMMAND": command, "PYTHONUNBUFFERED": "1"})
 
     def _mark(self, container: docker.Container) -> Mark:

@@ -3,11 +3,11 @@
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path
 
 from ..errors import AgentError
-from ..frozen import frozen
 from . import logs
 
 _CHUNK = 256 * 1024
@@ -16,7 +16,7 @@ _FINGERPRINTED = 4096
 _ROTATED = r"[.-]\d[\d-]*(\.gz)?"
 
 
-@frozen()
+@dataclass(frozen=True)
 class Mark:
     """Where a log ended before a start. Inodes don't outlast rotation, so content tells."""
 
@@ -27,7 +27,7 @@ class Mark:
     """The modification time, in nanoseconds, of the newest rotated copy there was."""
 
 
-@frozen()
+@dataclass(frozen=True)
 class LogFile:
     path: Path
     since: Mark = Mark()

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import contextlib
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from .. import docker
-from ..frozen import frozen
 from . import procfs
 from .ports import Port
 from .procfs import Process
@@ -45,7 +45,7 @@ def is_idle(process: Process) -> bool:
     return not is_vllm(process) and bool(_IDLE.search(_title(process)))
 
 
-@frozen()
+@dataclass(frozen=True)
 class Occupants:
     container: docker.Container
     first: Process | None

@@ -3,11 +3,11 @@
 import socket
 import struct
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from ..errors import AgentError
-from ..frozen import frozen
-from ..settings import Setup
+from ..settings import Launch
 from . import procfs
 from .procfs import Process
 from .stopping import wait_until
@@ -20,7 +20,7 @@ _ANY_ADDRESS = ("0.0.0.0", "::")
 _EXIT_PATIENCE = 30
 
 
-@frozen()
+@dataclass(frozen=True)
 class Listener:
     address: str
     port: int
@@ -40,11 +40,11 @@ class Listener:
 class Port:
     """The port in a host's `vllm_url`. Nothing ever holds that of a headless rank."""
 
-    def __init__(self, setup: Setup) -> None:
-        url = urlsplit(setup.url)
+    def __init__(self, launch: Launch) -> None:
+        url = urlsplit(launch.url)
         self.number = url.port or (443 if url.scheme == "https" else 80)
         self._host = url.hostname or "127.0.0.1"
-        self._in_use = setup.listens
+        self._in_use = launch.listens
 
     def listeners(self) -> list[Listener]:
         found = listeners(self.number) if self._in_use else []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import AgentError
 from ..messages import ServiceStatus
-from ..settings import ProcessSettings, Setup
+from ..settings import Launch, ProcessSettings
 from . import memory, procfs
 from .base import Service
 from .job import Job
@@ -22,10 +22,10 @@ _SECOND_LOOK = 0.1
 
 
 class ProcessService(Service):
-    def __init__(self, settings: ProcessSettings, setup: Setup, folder: Path) -> None:
+    def __init__(self, settings: ProcessSettings, launch: Launch, folder: Path) -> None:
         self._settings = settings
-        self._setup = setup
-        self._port = Port(setup)
+        self._launch = launch
+        self._port = Port(launch)
         self._folder = folder
         self._job = Job(folder)
 
@@ -60,7 +60,7 @@ class ProcessService(Service):
         self.stop()  # An engine may have outlived its parent.
         self._port.require_free()
         memory.make_room(settings, self._folder)
-        self._job.start(settings.command, settings.cwd, settings.env, self._setup.vllm_python)
+        self._job.start(settings.command, settings.cwd, settings.env, self._launch.vllm_python)
 
     def search_log(self, patterns: Sequence[str], limit: int) -> dict[str, list[str]]:
         if start := self._job.latest():
@@ -81,7 +81,7 @@ class ProcessService(Service):
 
     def _servers(self, start: Start) -> list[procfs.Process]:
         """Not the helpers that outlive a dead server. On a worker, though, Ray is all there is."""
-        is_worker = not self._setup.listens
+        is_worker = not self._launch.listens
         return [p for p in start.members() if not is_helper(p) or (is_worker and _is_ray(p))]
 
 

@@ -4,17 +4,15 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-
-from ..frozen import frozen
 
 _PF_EXITING, _PF_KTHREAD = 0x4, 0x200000
 _EXEC_PATIENCE = 1
 
 
-@frozen()
+@dataclass(frozen=True)
 class Process:
     """Equal to another only if it is the same process, and not one that reuses its pid."""
 

@@ -5,9 +5,9 @@ A name appears in one rename and takes no space, so a server can be started on a
 
 import contextlib
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
-from ..frozen import frozen
 from . import procfs
 from .logfile import LogFile
 from .procfs import Process
@@ -17,7 +17,7 @@ MARKER = "SPARKCTL_START_ID"
 _NAME = re.compile(r"(\d+)_(\d+)_(\d+)_([0-9a-f-]+)\.log")
 
 
-@frozen()
+@dataclass(frozen=True)
 class Start:
     folder: Path
     number: int

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import AgentError
 from ..messages import ServiceStatus
-from ..settings import Setup, SystemdSettings
+from ..settings import Launch, SystemdSettings
 from ..shell import run
 from . import memory, procfs
 from .base import Service
@@ -25,12 +25,12 @@ _LINGERING = Path("/var/lib/systemd/linger")
 
 
 class SystemdService(Service):
-    def __init__(self, settings: SystemdSettings, setup: Setup, folder: Path) -> None:
+    def __init__(self, settings: SystemdSettings, launch: Launch, folder: Path) -> None:
         self._settings = settings
         self._systemctl = Systemctl(settings)
         self._journal = Journal(self._systemctl)
         self._log_path = Path(settings.log_file).expanduser() if settings.log_file else None
-        self._port = Port(setup)
+        self._port = Port(launch)
         self._folder = folder
         self._mark_file = folder / "unit-log-mark"
         self._dependants_file = folder / "unit-dependants"

@@ -3,29 +3,29 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .. import wire
 from ..errors import AgentError
-from ..frozen import frozen
 from ..hashing import digest_or_none
 from ..lease import Lease
-from ..messages import Install, Move
+from ..messages import FileChange, Install
 
 
-@frozen()
+@dataclass(frozen=True)
 class Swap:
     """The way from the files of one release to those of another."""
 
     change: str
     old_release: str
     new_release: str
-    moves: Sequence[Move]
+    moves: Sequence[FileChange]
     """From what is there now. Empty when only the record changes."""
-    old_files: Sequence[Move]
+    old_files: Sequence[FileChange]
     """The old release in full, from pristine."""
-    new_files: Sequence[Move]
+    new_files: Sequence[FileChange]
     """The new release in full, from pristine."""
     folders: Sequence[str] = ()
     """Those that are no part of the pristine install."""

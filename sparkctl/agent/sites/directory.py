@@ -14,7 +14,7 @@ from typing import Any
 from .. import durable, inspector
 from ..errors import AgentError
 from ..hashing import digest, digest_or_none
-from ..messages import Move
+from ..messages import FileChange
 from .base import Site, Swap, parse_answer, result_of
 
 WORK_FOLDER = ".sparkctl"
@@ -136,10 +136,10 @@ class DirectorySite(Site):
         if mounted or folder.stat().st_dev != self.root.stat().st_dev:
             raise AgentError(f"{path} is on another mount than {self.root}, so can't be swapped")
 
-    def _staged(self, move: Move, side: str) -> Path:
+    def _staged(self, move: FileChange, side: str) -> Path:
         return self._staging / f"{digest(os.fsencode(move.path))[:32]}.{side}"
 
-    def _stage_copy(self, move: Move, side: str, data: bytes) -> None:
+    def _stage_copy(self, move: FileChange, side: str, data: bytes) -> None:
         target = self._resolve(move.path)
         if target.exists():
             like, mode = target, _mode(target)
@@ -148,7 +148,7 @@ class DirectorySite(Site):
             mode = move.mode or _mode(like) & 0o664
         durable.create(self._staged(move, side), data, mode, _owner(like))
 
-    def _stage_link(self, move: Move) -> bool:
+    def _stage_link(self, move: FileChange) -> bool:
         """A pristine symlink comes back as one, if it still leads to the same bytes."""
         with suppress(OSError):
             folder = self._resolve(move.path).parent
@@ -157,7 +157,7 @@ class DirectorySite(Site):
                 return True
         return False
 
-    def _stage_original(self, move: Move, blob: Callable[[str], bytes]) -> None:
+    def _stage_original(self, move: FileChange, blob: Callable[[str], bytes]) -> None:
         """A second name for the file itself keeps all of it: owner, times, links."""
         assert move.old
         try:
@@ -165,7 +165,7 @@ class DirectorySite(Site):
         except OSError:
             self._stage_copy(move, "old", blob(move.old))
 
-    def _original(self, move: Move, blob: Callable[[str], bytes]) -> Path | None:
+    def _original(self, move: FileChange, blob: Callable[[str], bytes]) -> Path | None:
         if move.old is None:
             return None
         staged = self._staged(move, "old")

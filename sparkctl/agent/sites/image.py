@@ -12,7 +12,7 @@ from ..hashing import digest_or_none
 from ..lease import Lease
 from ..modfolder import Options, apply
 from ..modfolder.live import LiveFolder
-from ..settings import CommandSettings, Setup
+from ..settings import CommandSettings, Launch
 from .base import Site, Swap
 from .image_files import ImageFiles
 from .visit import File, Visit, remove_as_root
@@ -22,10 +22,14 @@ _JOURNAL = f"{apply.KEPT}/{apply.JOURNAL}"
 
 class ImageSite(Site):
     def __init__(
-        self, image: str, settings: CommandSettings, setup: Setup, folder_for: Callable[[str], Path]
+        self,
+        image: str,
+        settings: CommandSettings,
+        launch: Launch,
+        folder_for: Callable[[str], Path],
     ) -> None:
-        self._image, self._settings, self._setup = image, settings, setup
-        path = Path(settings.mod_dir or f"{setup.state_dir}/mod").expanduser().absolute()
+        self._image, self._settings, self._launch = image, settings, launch
+        path = Path(settings.mod_dir or f"{launch.state_dir}/mod").expanduser().absolute()
         self._mod = LiveFolder(path)
         self._cache = folder_for(self.key) / "image.json"
         self._pristine: ImageFiles | None = None
@@ -70,7 +74,7 @@ class ImageSite(Site):
         self._mod.offer()
 
     def renew(self, lease: Lease) -> None:
-        self._mod.renew(lease, travels=self._setup.clustered)
+        self._mod.renew(lease, travels=self._launch.clustered)
 
     def commit(self, swap: Swap) -> None:
         self._mod.commit()
@@ -82,7 +86,7 @@ class ImageSite(Site):
     def discard(self) -> None:
         image = self._image_files()
         options = Options(
-            python=self._setup.vllm_python,
+            python=self._launch.vllm_python,
             on_mismatch=self._settings.on_mismatch,
             shared_files=self._settings.shared_files,
             is_live=True,
@@ -92,14 +96,14 @@ class ImageSite(Site):
         image.save()
 
     def remove_servers_folder(self, folder: Path) -> None:
-        remove_as_root(folder, self._image_files().image, self._setup.vllm_python)
+        remove_as_root(folder, self._image_files().image, self._launch.vllm_python)
 
     def served_hashes(self, paths: Sequence[str]) -> dict[str, str | None] | None:
         """With no container to look into, no file is served as it should be."""
         container = docker.find(self._settings.container) if self._settings.container else None
         if container is None or container.state != "running":
             return dict.fromkeys(paths, "no running container")
-        visit = Visit.to_container(container, self._setup.vllm_python)
+        visit = Visit.to_container(container, self._launch.vllm_python)
         try:
             files = visit.read(visit.ask({"op": "locate"})["root"], [*paths, _JOURNAL])
         except AgentError:  # It may have no vLLM, and a rollout must still be able to replace it.
@@ -133,7 +137,7 @@ class ImageSite(Site):
     def _follow_tag(self) -> ImageFiles:
         image = docker.image_id(self._image)
         if self._pristine is None or self._pristine.image != image:
-            self._pristine = ImageFiles(image, self._setup.vllm_python, self._cache)
+            self._pristine = ImageFiles(image, self._launch.vllm_python, self._cache)
         return self._pristine
 
 

@@ -12,7 +12,7 @@ from sparkctl.errors import BadInput
 
 if TYPE_CHECKING:
     from sparkctl.importer.base import Base
-    from sparkctl.rollout.project import Selection
+    from sparkctl.project.selection import Selection
 
 Root = Annotated[
     Path | None,

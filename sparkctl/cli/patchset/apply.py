@@ -23,8 +23,8 @@ def apply(
     names: Names, root: Root, overwrite: options.Overwrite = False, as_json: options.Json = False
 ) -> None:
     """Add patch sets to a local install, as in a Dockerfile. It is all or nothing."""
+    from sparkctl.commands import local
     from sparkctl.patching.trial import releases_named
-    from sparkctl.rollout import local
 
     (patchsets,) = releases_named(names, Path.cwd())
     composition, changed = local.apply(root, patchsets, overwrite=overwrite)

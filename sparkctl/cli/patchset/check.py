@@ -55,7 +55,7 @@ def check(
         )
     releases = releases_named(names or [], Path.cwd())
     if root is not None:
-        from sparkctl.rollout.local import applied_to
+        from sparkctl.commands.local import applied_to
 
         applied = applied_to(root)
         trial = try_releases(releases, applied.pristine, diff=diff, applied=applied.patchsets)

@@ -70,7 +70,7 @@ def export(
     """Write a release as a mod folder, Dockerfile lines or a diff."""
     from sparkctl.importer.releases import chosen_recipe, release_for
     from sparkctl.patching import env_warnings
-    from sparkctl.rollout.project import Selection
+    from sparkctl.project.selection import Selection
 
     if patchsets and (playbook or play):
         raise BadInput("--patchset takes the place of a playbook and its --play")

@@ -77,7 +77,7 @@ def import_(
     """Turn a script, a mod, a diff or an edited tree into a patch set."""
     from sparkctl.importer.importing import Request, import_patchset
     from sparkctl.importer.scripts.runner import RunOptions
-    from sparkctl.rollout.project import Selection
+    from sparkctl.project.selection import Selection
 
     run = RunOptions(
         arguments=arguments or (),

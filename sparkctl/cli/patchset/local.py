@@ -9,7 +9,7 @@ from sparkctl.cli.output import say, warn
 from sparkctl.text import counted
 
 if TYPE_CHECKING:
-    from sparkctl.rollout.local import Changed
+    from sparkctl.commands.local import Changed
 
 ROOT = typer.Option("--root", metavar="SITE_PACKAGES", help="A local install.")
 Root = Annotated[Path, ROOT]

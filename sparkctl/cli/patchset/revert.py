@@ -5,7 +5,7 @@ from sparkctl.cli.patchset.local import Root, show_changed
 
 def revert(root: Root, overwrite: options.Overwrite = False, as_json: options.Json = False) -> None:
     """Restore the files that `patchset apply` changed."""
-    from sparkctl.rollout import local
+    from sparkctl.commands import local
 
     changed = local.revert(root, overwrite=overwrite)
     if as_json:

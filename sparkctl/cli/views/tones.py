@@ -1,5 +1,5 @@
+from sparkctl.deploy.results import Outcome
 from sparkctl.report.wording import TONES, Tone
-from sparkctl.rollout.reports import Outcome
 
 TONE_STYLES: dict[Tone, str] = {
     "good": "green",

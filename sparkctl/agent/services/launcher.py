@@ -1,0 +1,89 @@
+"""The latest start that the `command` kind made: the user's launcher, and its log's recorder."""
+
+import dataclasses
+import inspect
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..settings import CommandSettings, Launch
+from .job import Job
+from .logfile import Mark
+from .notes import Notes
+from .occupants import is_vllm
+from .procfs import Process
+from .starts import Start
+from .stopping import terminate, wait_until
+
+_RECORDER = 'exec "$SPARKCTL_PYTHON" -I -S -c "import os;exec(os.environ[\'SPARKCTL_SOURCE\'])"'
+_FLUSH_TIMEOUT = 15
+
+
+class Launcher:
+    def __init__(self, settings: CommandSettings, launch: Launch, folder: Path) -> None:
+        self._settings = settings
+        self._python = "" if settings.container else launch.vllm_python
+        self.notes = Notes(folder)
+        self.job = Job(folder / "launcher")
+        self.recorder = Job(folder / "recorder")
+
+    def begin(self, mark: Mark, since: float) -> None:
+        """The container of this start is the first one to start after `since`."""
+        settings = self._settings
+        _end(self.recorder, 0, settings.stop_timeout)
+        self.notes.begin(mark)
+        self.job.start(settings.start or "true", settings.cwd, settings.env, self._python)
+        if settings.container and (start := self.job.latest()):
+            from . import recorder
+
+            pid = start.leader.pid if settings.start else None
+            orders = recorder.Orders(settings.container, settings.container_log, since, pid)
+            env = {
+                "SPARKCTL_PYTHON": sys.executable,
+                "SPARKCTL_SOURCE": inspect.getsource(recorder),
+                "SPARKCTL_ORDERS": json.dumps(dataclasses.asdict(orders)),
+            }
+            self.recorder.start(_RECORDER, "/", env)
+
+    def current(self) -> Start | None:
+        """The launcher's start, unless sparkctl has stopped it or its container has ended."""
+        start = self.job.latest()
+        if start is None or not start.is_of_this_boot() or self.notes.has("stopped"):
+            return None
+        return start if self.recorder.runs() or not self._settings.container else None
+
+    def end(self, had_container: bool) -> None:
+        """A launcher in the foreground may clean up after its container: let it finish first."""
+        timeout = self._settings.stop_timeout
+        self.notes.add("stopped")
+        _end(self.job, timeout if had_container else 0, timeout)
+        _end(self.recorder, _FLUSH_TIMEOUT if had_container else 0, timeout)
+
+    def saved_log(self) -> Iterator[bytes]:
+        """The recorder writes it in the moments after the container's end."""
+        if self.notes.has("container"):
+            wait_until(lambda: not self.recorder.runs() or self.job.runs(), _FLUSH_TIMEOUT)
+        return self.recorder.output()
+
+    def ending(self) -> str:
+        start = self.job.latest()
+        if start is None:
+            return "sparkctl has not started it"
+        if not start.is_of_this_boot():
+            return "not started since the host rebooted"
+        if code := start.exit_code():
+            return f"`start` exited with code {code}"
+        return "stopped" if self.notes.has("stopped") else "the server has ended"
+
+
+def _end(job: Job, patience: float, timeout: float) -> None:
+    """Give it time to end by itself, and then end it and what it left behind."""
+    if latest := job.latest():
+        wait_until(lambda: not latest.is_led(), patience)
+        terminate(lambda: _remains(latest), timeout)
+
+
+def _remains(start: Start) -> list[Process]:
+    """Not the daemons that it started, such as tmux: those may have other work by now."""
+    return [p for p in start.members() if p.session == start.leader.pid or is_vllm(p)]

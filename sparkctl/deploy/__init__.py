@@ -1,0 +1,1 @@
+"""Takes hosts from one release to another, and back."""

@@ -1,0 +1,1 @@
+"""A project's playbooks, and the hosts that a command selects."""

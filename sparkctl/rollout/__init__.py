@@ -1,1 +1,0 @@
-"""Plans, waves and transactions. It emits events and prints nothing."""
