@@ -7,9 +7,7 @@ from any thread. `plan`, `rollout`, `verify`, `rollback` and `trace` leave a rec
 
 from collections.abc import Collection, Iterator
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sparkctl.commands import rollout as deploy
 from sparkctl.commands.logs import Log, check_pattern, read_log
@@ -25,12 +23,10 @@ from sparkctl.deploy.run import Observer, Run
 from sparkctl.errors import BadInput, Exit, Refused, SparkctlError
 from sparkctl.project.selection import Selection
 from sparkctl.report import records
+from sparkctl.report.metrics import to_metrics
 from sparkctl.report.page import to_html
 from sparkctl.report.recording import Interrupted, recorded
-
-if TYPE_CHECKING:
-    from sparkctl.report.metrics import to_metrics
-    from sparkctl.trace import Traced
+from sparkctl.trace import Traced, trace_fleet
 
 __all__ = [
     "Answers",
@@ -63,13 +59,6 @@ __all__ = [
 ]
 
 _EVERYTHING = Selection()
-_SLOW_TO_IMPORT = {"Traced": "sparkctl.trace", "to_metrics": "sparkctl.report.metrics"}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _SLOW_TO_IMPORT:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_SLOW_TO_IMPORT[name]), name)
 
 
 def plan(
@@ -135,10 +124,8 @@ def trace(
     *,
     tokens: int | None = None,
     observer: Observer | None = None,
-) -> "Traced":
+) -> Traced:
     """Restarts each server twice, unless its release has the tracer. `tokens` sizes the probes."""
-    from sparkctl.trace import trace_fleet
-
     run = Run("trace", selection, observer)
     with recorded(run) as more:
         traced = trace_fleet(run, tokens)

@@ -10,5 +10,7 @@ pytest_plugins = [
 
 
 def pytest_configure():
-    """A shell that runs pytest in the background has Ctrl-C ignored, and children inherit that."""
+    """Children inherit an ignored signal: SIGINT in a background job, and SIGHUP under nohup."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)  # A handler is not inherited.

@@ -15,7 +15,7 @@ from sparkctl.cli.history import history
 from sparkctl.cli.hosts import hosts
 from sparkctl.cli.init import init
 from sparkctl.cli.logs import logs
-from sparkctl.cli.output import print_json, say
+from sparkctl.cli.output import open_standard_streams, print_json, say
 from sparkctl.cli.plan import plan
 from sparkctl.cli.rollback import rollback
 from sparkctl.cli.rollout import rollout
@@ -61,6 +61,7 @@ app.add_typer(sandbox.app, name="sandbox")
 
 
 def main() -> None:
+    open_standard_streams()
     # Imports and syntax trees make many objects and little garbage, and the last sweep is wasted.
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)

@@ -8,7 +8,7 @@ import typer
 
 from sparkctl.cli import options
 from sparkctl.cli.output import print_json, say
-from sparkctl.cli.views.prose import show_prose
+from sparkctl.cli.views.layout import show_prose
 from sparkctl.errors import Exit
 
 if TYPE_CHECKING:

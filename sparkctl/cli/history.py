@@ -22,9 +22,8 @@ def history(
 ) -> None:
     """List each host's releases, newest first. -v shows the evidence of all of them."""
     from sparkctl import api
-    from sparkctl.cli.views.answers import show_failures
-    from sparkctl.cli.views.prose import show_prose
-    from sparkctl.cli.views.verdicts import show_verdicts
+    from sparkctl.cli.views.layout import show_prose
+    from sparkctl.cli.views.report import show_failures, show_verdicts
 
     answers = api.history(selection(playbook, hosts, inventory, extra_vars, forks))
     if as_json:

@@ -7,7 +7,7 @@ import typer
 
 from sparkctl.cli import completion, options
 from sparkctl.cli.output import print_json, say
-from sparkctl.cli.views.columns import show_columns
+from sparkctl.cli.views.layout import show_columns
 from sparkctl.errors import BadInput
 from sparkctl.text import counted
 

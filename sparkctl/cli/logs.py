@@ -33,7 +33,7 @@ def logs(
 ) -> None:
     """Show the end of the latest start's serve log."""
     from sparkctl import api
-    from sparkctl.cli.views.answers import show_failures
+    from sparkctl.cli.views.report import show_failures
 
     chosen = selection(playbook, hosts, inventory, extra_vars, forks)
     answers = api.logs(chosen, lines=lines, grep=grep)

@@ -27,7 +27,7 @@ class Unprintable(Refused):
     """The disk under stdout is full, or its terminal is gone."""
 
 
-class _Outlet:
+class _Stream:
     """stdout or stderr. Once it fails, the rest is discarded, and Python's last flush succeeds.
 
     Only a lost result is an error: lost progress, or a reader that has had enough, is none.
@@ -56,6 +56,16 @@ class _Outlet:
                 raise Unprintable(f"the result can't be printed: {error.strerror}") from None
 
 
+def open_standard_streams() -> None:
+    """Put /dev/null in the place of a closed stream, or the next file opened would take it."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    sys.stdin = sys.stdin or os.fdopen(0, "r", closefd=False)
+    sys.stdout = sys.stdout or os.fdopen(1, "w", closefd=False)
+    sys.stderr = sys.stderr or os.fdopen(2, "w", closefd=False)
+
+
 def say(text: str = "", style: str = "", *, stderr: bool = False) -> None:
     show([(text, style)], stderr=stderr)
 
@@ -80,7 +90,7 @@ def print_json(document: object) -> None:
 
 def write(data: str | bytes, *, stderr: bool = False) -> None:
     """Exactly that, so it is not for text from users or hosts on a terminal."""
-    _Outlet(stderr).write(data)
+    _Stream(stderr).write(data)
 
 
 def is_terminal(*, stderr: bool = False) -> bool:
@@ -96,7 +106,7 @@ def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
     return Console(
-        file=cast(TextIO, _Outlet(stderr)),
+        file=cast(TextIO, _Stream(stderr)),
         markup=False,
         emoji=False,
         highlight=False,

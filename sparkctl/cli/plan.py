@@ -28,9 +28,11 @@ def plan(
 ) -> None:
     """Show what a rollout would do, and every refusal. Changes nothing."""
     from sparkctl import api
-    from sparkctl.cli.views.conducting import Telling, conduct
+    from sparkctl.cli.views.run import ReportOptions, run_and_report
 
     chosen = selection(playbook, hosts, inventory, extra_vars, forks)
-    telling = Telling(verbose=verbose, as_json=as_json, page=page, diff=diff)
+    reporting = ReportOptions(verbose=verbose, as_json=as_json, page=page, diff=diff)
     run = partial(api.plan, chosen, overwrite=overwrite, restart=restart, image=image)
-    conduct(lambda view: run(diff=telling.needs_diff, observer=view), telling, brief=True)
+    run_and_report(
+        lambda view: run(diff=reporting.needs_diff, observer=view), reporting, brief=True
+    )

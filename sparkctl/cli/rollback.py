@@ -30,9 +30,9 @@ def rollback(
 ) -> None:
     """Return to the previous release, from each host's own copy."""
     from sparkctl import api
-    from sparkctl.cli.views.conducting import Telling, conduct
+    from sparkctl.cli.views.run import ReportOptions, run_and_report
 
     chosen = selection(playbook, hosts, inventory, extra_vars, forks)
-    telling = Telling(verbose=verbose, as_json=as_json, page=page, diff=diff)
-    run = partial(api.rollback, chosen, to=to, diff=telling.needs_diff, overwrite=overwrite)
-    conduct(lambda view: run(observer=view), telling, brief=False)
+    reporting = ReportOptions(verbose=verbose, as_json=as_json, page=page, diff=diff)
+    run = partial(api.rollback, chosen, to=to, diff=reporting.needs_diff, overwrite=overwrite)
+    run_and_report(lambda view: run(observer=view), reporting, brief=False)

@@ -44,11 +44,11 @@ def rollout(
     It plans on every host, then goes wave by wave: swap, restart, check, commit.
     """
     from sparkctl import api
-    from sparkctl.cli.views.conducting import Telling, conduct
+    from sparkctl.cli.views.run import ReportOptions, run_and_report
 
     chosen = selection(playbook, hosts, inventory, extra_vars, forks)
     accepted = [name.strip() for names in accept or () for name in names.split(",")]
-    telling = Telling(verbose=verbose, as_json=as_json, page=page, diff=diff)
+    reporting = ReportOptions(verbose=verbose, as_json=as_json, page=page, diff=diff)
 
     def run(view: "View") -> api.Report:
         command = (
@@ -57,14 +57,14 @@ def rollout(
             else partial(api.rollout, yes=yes or partial(_ask, view), accept=accepted)
         )
         return command(
-            chosen, diff=telling.needs_diff, overwrite=overwrite, restart=restart, observer=view
+            chosen, diff=reporting.needs_diff, overwrite=overwrite, restart=restart, observer=view
         )
 
-    conduct(run, telling, brief=check)
+    run_and_report(run, reporting, brief=check)
 
 
 def _ask(view: "View", removals: Mapping[str, Sequence[str]]) -> bool:
-    if not (sys.stdin and sys.stdin.isatty() and is_terminal(stderr=True)):
+    if not (sys.stdin.isatty() and is_terminal(stderr=True)):
         return False
     hosts_with: dict[str, list[str]] = {}
     for host, names in removals.items():

@@ -32,7 +32,7 @@ def runs(
 ) -> None:
     """List the project's past runs, or show one again. Contacts no host."""
     from sparkctl import api
-    from sparkctl.cli.views.conducting import Telling, tell
+    from sparkctl.cli.views.run import ReportOptions, print_report
     from sparkctl.report.files import PAGE, Destination
 
     if name is None and not page:
@@ -44,11 +44,11 @@ def runs(
     if page and not as_json:
         say(f"Wrote {page}: the {report.command} of {_when(report)}.")
     else:
-        tell(report, Telling(verbose=verbose, as_json=as_json, page=page, diff=diff))
+        print_report(report, ReportOptions(verbose=verbose, as_json=as_json, page=page, diff=diff))
 
 
 def _list(count: int, as_json: bool) -> None:
-    from sparkctl.cli.views.columns import show_columns
+    from sparkctl.cli.views.layout import show_columns
     from sparkctl.report import records
 
     reports = []
@@ -72,8 +72,8 @@ def _summary(report: "Report") -> dict[str, object]:
 
 
 def _row(report: "Report") -> list[tuple[str, str]]:
-    from sparkctl.cli.views.tones import TONE_STYLES
-    from sparkctl.report.wording import duration, headline, tally
+    from sparkctl.cli.views.report import TONE_STYLES
+    from sparkctl.report.summary import duration, headline, tally
 
     style = TONE_STYLES[headline(report)[1]]
     command = " ".join(filter(None, [report.command, report.playbook]))

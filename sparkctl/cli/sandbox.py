@@ -34,7 +34,7 @@ def up(
     as_json: options.Json = False,
 ) -> None:
     """Start the hosts. They go into inventory/sandbox.yml, as the group `lab`."""
-    from sparkctl.cli.views.conducting import interrupt_on
+    from sparkctl.cli.views.run import interrupt_on
     from sparkctl.cli.views.steps import step_view
     from sparkctl.sandbox import inventory_file, lifecycle
     from sparkctl.sandbox.layout import Layout

@@ -22,8 +22,8 @@ def status(
 ) -> None:
     """Show each host's release, drift and health."""
     from sparkctl import api
-    from sparkctl.cli.views.answers import show_failures
-    from sparkctl.cli.views.columns import show_columns
+    from sparkctl.cli.views.layout import show_columns
+    from sparkctl.cli.views.report import show_failures
 
     answers = api.status(selection(playbook, hosts, inventory, extra_vars, forks))
     if as_json:

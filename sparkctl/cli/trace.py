@@ -46,7 +46,7 @@ def trace(
     as_json: options.Json = False,
 ) -> None:
     """Show why the prefix cache hits or misses. This restarts the server, twice."""
-    from sparkctl.cli.views.conducting import conclude, export
+    from sparkctl.cli.views.run import export, show_and_exit
     from sparkctl.report.files import Destination, Kind
     from sparkctl.trace import load_traces
 
@@ -75,7 +75,7 @@ def trace(
             _show(report, traces, comparison, verbose)
 
     if report:
-        conclude(report, show)
+        show_and_exit(report, show)
     show()
 
 
@@ -83,7 +83,7 @@ def _run(
     chosen: "Selection", tokens: int | None, verbose: int
 ) -> "tuple[Report, dict[str, Trace]]":
     from sparkctl import api
-    from sparkctl.cli.views.conducting import watch
+    from sparkctl.cli.views.run import watch
 
     traces: dict[str, Trace] = {}
 

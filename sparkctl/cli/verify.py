@@ -35,12 +35,12 @@ def verify(
     Changes nothing.
     """
     from sparkctl import api
-    from sparkctl.cli.views.conducting import Telling, conduct, export
+    from sparkctl.cli.views.run import ReportOptions, export, run_and_report
 
     chosen = selection(playbook, hosts, inventory, extra_vars, forks)
-    telling = Telling(verbose=verbose, as_json=as_json, page=page)
+    reporting = ReportOptions(verbose=verbose, as_json=as_json, page=page)
     if textfile is None:
-        conduct(lambda view: api.verify(chosen, observer=view), telling, brief=True)
+        run_and_report(lambda view: api.verify(chosen, observer=view), reporting, brief=True)
     from sparkctl.report.files import TEXTFILE, Destination
     from sparkctl.report.metrics import metrics_without_report
 
@@ -55,4 +55,6 @@ def verify(
             export(metrics, metrics_without_report(exit_code, time.time(), labels))
             raise
 
-    conduct(run, telling, brief=True, exports=[(metrics, partial(api.to_metrics, labels=labels))])
+    run_and_report(
+        run, reporting, brief=True, exports=[(metrics, partial(api.to_metrics, labels=labels))]
+    )

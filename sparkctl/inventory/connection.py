@@ -9,6 +9,7 @@ from sparkctl.documents import suggestion
 from sparkctl.inventory.scope import Scope
 from sparkctl.inventory.variables import Port, Seconds
 from sparkctl.transport.pipe import Become, Endpoint
+from sparkctl.transport.ssh_args import parse_args
 
 PASSWORD = ("ansible_password", "ansible_ssh_pass", "ansible_ssh_password")
 BECOME_PASSWORD = (
@@ -49,7 +50,7 @@ def endpoint(scope: Scope) -> Endpoint:
     for name, hint in _UNSUPPORTED.items():
         if scope.find(name):
             raise scope.error(name, "is not supported", hint)
-    _insist(scope, "ssh", "ansible_ssh_executable")
+    _require_value(scope, "ssh", "ansible_ssh_executable")
     plugins = ("", "ssh_", "paramiko_") if connection == "paramiko" else ("", "ssh_")
 
     def spellings(option: str) -> list[str]:
@@ -60,14 +61,21 @@ def endpoint(scope: Scope) -> Endpoint:
     user_is_set = any(name in scope.host.vars for name in spellings("user"))
     user = login if login and not user_is_set else scope.word(*spellings("user"))
     key_file = scope.word(*spellings("private_key_file"))
+    forced_user, forced_port = _login_options(scope)
+    checks_keys = scope.typed(bool, True, *spellings("host_key_checking"))
     return Endpoint(
         address=address,
         connection=connection,
-        port=scope.typed(_PORT, None, *spellings("port")),
-        user=user,
+        port=forced_port or scope.typed(_PORT, None, *spellings("port")),
+        user=forced_user or user,
         password=scope.text(*PASSWORD, *spellings("pass")[2:], *spellings("password")[2:]),
         private_key_file=os.path.expanduser(key_file) if key_file else None,
-        ssh_args=_ssh_args(scope),
+        ssh_args=(  # In Ansible's order. ssh keeps an option's first value.
+            *_ssh_args(scope, "ansible_ssh_args"),
+            *(() if checks_keys else ("-o", "StrictHostKeyChecking=no")),
+            *_ssh_args(scope, "ansible_ssh_common_args"),
+            *_ssh_args(scope, "ansible_ssh_extra_args"),
+        ),
         python=python,
         become=_become(scope),
         timeout=scope.typed(_SECONDS, Endpoint.timeout, *spellings("timeout")),
@@ -82,14 +90,19 @@ def _connection(scope: Scope) -> _Connection | None:
     return _CONNECTIONS[name]
 
 
-def _ssh_args(scope: Scope) -> tuple[str, ...]:
-    words: list[str] = []
-    for name in ("ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args"):
-        try:
-            words += shlex.split(scope.text(name) or "")
-        except ValueError as error:
-            raise scope.error(name, f"can't be split into words: {str(error).lower()}") from None
-    return tuple(words)
+def _ssh_args(scope: Scope, name: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(scope.text(name) or ""))
+    except ValueError as error:
+        raise scope.error(name, f"can't be split into words: {str(error).lower()}") from None
+
+
+def _login_options(scope: Scope) -> tuple[str | None, int | None]:
+    """A user and a port in `ansible_ssh_args`. Ansible puts those first, so they win."""
+    options = parse_args(_ssh_args(scope, "ansible_ssh_args"))
+    first = {option.keyword: option for option in reversed(options)}
+    user, port = ("".join(first[key].words()) if key in first else "" for key in ("user", "port"))
+    return user or None, int(port) if port.isdecimal() else None
 
 
 def _become(scope: Scope) -> Become | None:
@@ -97,8 +110,8 @@ def _become(scope: Scope) -> Become | None:
         raise scope.error("ansible_su", "is not supported", "Use sudo: set ansible_become.")
     if not scope.typed(bool, False, "ansible_sudo", "ansible_become"):
         return None
-    _insist(scope, "sudo", "ansible_become_method")
-    _insist(scope, "sudo", "ansible_become_exe", "ansible_sudo_exe")
+    _require_value(scope, "sudo", "ansible_become_method")
+    _require_value(scope, "sudo", "ansible_become_exe", "ansible_sudo_exe")
     flags = scope.find("ansible_become_flags", "ansible_sudo_flags")
     if flags and not set((scope.text(flags) or "").split()) <= {"-H", "-S", "-n"}:
         raise scope.error(flags, "is not supported", "Remove it for this host.")
@@ -106,7 +119,7 @@ def _become(scope: Scope) -> Become | None:
     return Become(user=user, password=scope.text(*BECOME_PASSWORD))
 
 
-def _insist(scope: Scope, only: str, *spellings: str) -> None:
+def _require_value(scope: Scope, only: str, *spellings: str) -> None:
     name, value = scope.find(*spellings), _short(scope.text(*spellings) or only)
     if name and value not in (only, f"/usr/bin/{only}"):
         raise scope.error(name, f"is {value!r}, but only {only} is supported")

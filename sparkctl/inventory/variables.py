@@ -55,6 +55,8 @@ class Variables(Document):
     """That user's private key."""
     ansible_ssh_common_args: str | None = None
     """More options for SSH, such as `-J gateway`."""
+    ansible_host_key_checking: bool = True
+    """Refuse a host whose key is unknown or has changed."""
     ansible_timeout: Seconds = Endpoint.timeout
     """Seconds that connecting may take."""
     ansible_python_interpreter: str = Endpoint.python

@@ -1,30 +1,16 @@
 """Patch sets, and the pure function from pristine bytes to a release."""
 
-import importlib
-from typing import TYPE_CHECKING
-
 from sparkctl.patching.composition import STOCK, Composition, compose
 from sparkctl.patching.diff_reader import BadDiff, FileDiff, Hunk, parse_diff
 from sparkctl.patching.diff_writer import unified_diff
+from sparkctl.patching.directory import DirectoryTree
 from sparkctl.patching.environment import check_env, env_warnings
 from sparkctl.patching.library import bundled_folder, find_patchset, patchset_folders
 from sparkctl.patching.manifest import Manifest, load_patchset
 from sparkctl.patching.model import Confirm, Edit, File, PatchSet, Upstream, Variant
 from sparkctl.patching.stack import Outcome, State
 from sparkctl.patching.tree import OutsideTree, Tree
-
-if TYPE_CHECKING:
-    from sparkctl.patching.directory import DirectoryTree
-    from sparkctl.patching.wheels import wheel_tree
-else:
-
-    def __getattr__(name: str) -> object:
-        """Local folders and wheels load on first use, since a rollout needs neither."""
-        module = {"DirectoryTree": "directory", "wheel_tree": "wheels"}.get(name)
-        if module is None:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-
+from sparkctl.patching.wheels import wheel_tree
 
 __all__ = [
     "STOCK",

@@ -11,7 +11,7 @@ from sparkctl.deploy.results import Outcome, Problem, Report
 from sparkctl.deploy.run import Run
 from sparkctl.errors import SparkctlError
 from sparkctl.report import records
-from sparkctl.report.document import BrokenOff
+from sparkctl.report.records import CrashedReport
 
 _STEPS_OF_A_CHANGE = ("stage", "recover", "revert")
 _ENV_ENTRY = re.compile(r"^([-+ ]    '(\w+)': )['\"](.*)['\"],$", re.MULTILINE)
@@ -36,20 +36,20 @@ def recorded(run: Run) -> Iterator[dict[str, object]]:
     except KeyboardInterrupt:
         report = deepcopy(run.finish())  # threads that were left behind go on changing the run's
         report.interrupted = True
-        _cut_short(report, "pending")
+        _mark_unfinished(report, "pending")
         _close(run, report, more)
         raise Interrupted(report) from None
     except Exception as error:
         problem = Problem("bug", run.redact(f"the run broke off with {error!r}"))
         for host in run.report.hosts.values():
             host.problems.append(problem)
-        _cut_short(run.finish(), "unknown")
-        _close(run, BrokenOff(**vars(run.report)), more)
+        _mark_unfinished(run.finish(), "unknown")
+        _close(run, CrashedReport(**vars(run.report)), more)
         raise
     _close(run, run.finish(), more)
 
 
-def _cut_short(report: Report, outcome: Outcome) -> None:
+def _mark_unfinished(report: Report, outcome: Outcome) -> None:
     """Give the outcome to the hosts whose change had not been seen to its end."""
     changing: dict[str, bool] = {}
     for event in report.events:

@@ -26,6 +26,7 @@ def host_variables(layout: Layout, host: SandboxHost, ssh_port: int) -> dict[str
         "ansible_become": False,
         "ansible_ssh_private_key_file": str(layout.client_key),
         "ansible_ssh_common_args": shlex.join([*ssh_args, "-o", "IdentitiesOnly=yes"]),
+        "ansible_host_key_checking": True,
         "ansible_ssh_args": "",  # ansible.cfg may name a jump host in either.
         "ansible_ssh_extra_args": "",
         "ansible_python_interpreter": str(host.python),

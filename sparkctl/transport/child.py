@@ -4,6 +4,7 @@ So Ctrl-C reaches only the controller, which still needs the connection to roll 
 child can stop to prompt.
 """
 
+import fcntl
 import functools
 import os
 import signal
@@ -13,6 +14,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from sparkctl.transport.link import exit_error
 from sparkctl.transport.pipe import Unreachable
 
 READ_SIZE = 1 << 18
@@ -20,7 +22,7 @@ EXIT_SECONDS = 2
 
 # A subshell waits on a pipe that closes when the controller dies, however it dies. The kernel's
 # own parent-death signal won't do: it fires when the thread that started the child ends.
-_TETHER = """
+_KILL_WITH_PARENT = """
 (read -r _ <"/dev/fd/$1"; kill -KILL 0) >/dev/null 2>&1 &
 shift
 SPARKCTL_CHILD_PID=$$ exec "$@"
@@ -28,28 +30,29 @@ SPARKCTL_CHILD_PID=$$ exec "$@"
 
 
 @functools.cache
-def _lifeline() -> int:
+def _parent_pipe() -> int:
     """The read end of a pipe whose write end only this process holds."""
-    return os.pipe()[0]
+    # Above the standard streams, which the child replaces, even if one of ours is closed.
+    return fcntl.fcntl(os.pipe()[0], fcntl.F_DUPFD_CLOEXEC, 3)
 
 
 class Child:
     """Its streams are sockets, since shutting one down wakes the threads that wait on it.
 
-    A tethered child is killed, with all that it started, by `close` or the controller's death.
-    Any other only sees its input end, as a program at the far end of SSH does.
+    With `dies_with_parent`, `close` or the controller's death kills it and all that it started.
+    Otherwise it only sees its input end, as a program at the far end of SSH does.
     """
 
-    def __init__(self, *, tethered: bool) -> None:
-        self._tethered = tethered
+    def __init__(self, *, dies_with_parent: bool) -> None:
+        self._dies_with_parent = dies_with_parent
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
         self._lock = threading.Lock()
 
     def spawn(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
-        inherited = [_lifeline()] if self._tethered else []
-        if self._tethered:
-            argv = ["/bin/sh", "-c", _TETHER, "sh", str(inherited[0]), *argv]
+        inherited = [_parent_pipe()] if self._dies_with_parent else []
+        if self._dies_with_parent:
+            argv = ["/bin/sh", "-c", _KILL_WITH_PARENT, "sh", str(inherited[0]), *argv]
         with self._lock:
             if self._closed:
                 raise Unreachable("the connection was closed")
@@ -90,7 +93,7 @@ class Child:
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
             end.close()
-        if self._tethered:
+        if self._dies_with_parent:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
         threading.Thread(target=self._process.wait, daemon=True).start()
@@ -101,3 +104,16 @@ def _receive(end: socket.socket) -> bytes:
         return end.recv(READ_SIZE)
     except OSError:
         return b""
+
+
+class LocalLink(Child):
+    """The transport to the controller's own machine."""
+
+    def __init__(self) -> None:
+        super().__init__(dies_with_parent=False)
+
+    def start(self, command: str) -> None:
+        self.spawn(["/bin/sh", "-c", command])
+
+    def failure(self, errors: str) -> Unreachable:
+        return exit_error(self.exit_status(), errors)

@@ -21,7 +21,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Verb = Callable[Concatenate[Host, P], R]
 
-GREETING_PATIENCE = 60
+GREETING_TIMEOUT = 60
 MAX_BYTES_BEFORE_GREETING = 16 << 20
 
 
@@ -45,7 +45,7 @@ class Client:
         """
         self._pipe = pipe
         self._silence = silence
-        self._dead_at = time.monotonic() + max(GREETING_PATIENCE, 3 * timeout)
+        self._dead_at = time.monotonic() + max(GREETING_TIMEOUT, 3 * timeout)
         self._broken: Unreachable | None = None
         self._ids = itertools.count()
         self._waiting: dict[int, Future[Any]] = {}
@@ -63,7 +63,7 @@ class Client:
         arguments = inspect.signature(verb).bind(None, *args, **kwargs).arguments
         del arguments["self"]
         if not self._waiting:  # an idle agent has no pulse
-            self._expect_a_pulse()
+            self._expect_heartbeat()
         number = next(self._ids)
         reply = self._waiting[number] = Future()
         request = {"id": number, "verb": verb.__name__, "arguments": arguments}
@@ -102,7 +102,7 @@ class Client:
             raise HostError(f"a malformed reply to `{verb.__name__}`: {error}", "") from None
         return result
 
-    def _expect_a_pulse(self) -> None:
+    def _expect_heartbeat(self) -> None:
         self._dead_at = max(self._dead_at, time.monotonic() + self._silence)
 
     def _break(self, cause: Unreachable) -> None:
@@ -140,7 +140,7 @@ class Client:
         partial = bytearray()
         while True:
             *whole, rest = self._pipe.receive().split(b"\n")
-            self._expect_a_pulse()
+            self._expect_heartbeat()
             for end in whole:
                 yield bytes(partial + end)
                 partial.clear()

@@ -12,11 +12,10 @@ from pathlib import Path
 
 from sparkctl.errors import BadInput
 from sparkctl.transport import openssh, ssh_settings
-from sparkctl.transport.command import Command
-from sparkctl.transport.link import Link, TurnedAway
-from sparkctl.transport.local import LocalLink
+from sparkctl.transport.child import LocalLink
+from sparkctl.transport.link import ClosedBeforeGreeting, Link
 from sparkctl.transport.pipe import Endpoint, Pipe, Unreachable
-from sparkctl.transport.program import Program
+from sparkctl.transport.program import Command, Program
 from sparkctl.transport.ssh_args import parse_args
 
 # More key exchanges than this at once only slow each other into their timeouts.
@@ -66,7 +65,7 @@ def open_pipe(endpoint: Endpoint, argv: Sequence[str]) -> Pipe:
     check_endpoint(endpoint)
     _allow_open_files()
     for pause in _RETRY_PAUSES:
-        with suppress(TurnedAway):
+        with suppress(ClosedBeforeGreeting):
             return _start(endpoint, argv)
         time.sleep(pause * random.uniform(0.5, 1.5))
     return _start(endpoint, argv)

@@ -14,11 +14,10 @@ import paramiko
 
 from sparkctl.transport.child import EXIT_SECONDS, READ_SIZE, Child
 from sparkctl.transport.fabric_login import Login
-from sparkctl.transport.link import TurnedAway, ended
+from sparkctl.transport.link import ClosedBeforeGreeting, ErrorTail, exit_error
 from sparkctl.transport.openssh import login_hint
 from sparkctl.transport.pipe import Endpoint, Unreachable
 from sparkctl.transport.ssh_settings import SshSettings, resolve
-from sparkctl.transport.tail import ErrorTail
 
 _PACKET = 32_704  # What fits the usual largest packet, less paramiko's allowance for headers.
 _FAILURES = (paramiko.SSHException, OSError, EOFError)
@@ -71,7 +70,7 @@ class FabricLink:
     def failure(self, errors: str) -> Unreachable:
         self._channel.status_event.wait(EXIT_SECONDS)
         status = self._channel.exit_status
-        return ended(status if status >= 0 else None, errors)
+        return exit_error(status if status >= 0 else None, errors)
 
     def close(self) -> None:
         """The socket goes first, so that nothing after it can wait on a frozen link."""
@@ -120,7 +119,7 @@ class FabricLink:
 
     def _dial(self, settings: SshSettings) -> socket.socket:
         if settings.proxy_command:
-            proxy = Child(tethered=True)
+            proxy = Child(dies_with_parent=True)
             self._closers.append(proxy.close)
             proxy.spawn(["/bin/sh", "-c", settings.proxy_command])
             self._proxy_errors = ErrorTail(proxy.read_errors)
@@ -140,5 +139,5 @@ class FabricLink:
         if timed_out:
             return Unreachable(f"{where}: timed out after {settings.timeout:g} s", hint)
         if login.transport and not login.transport.remote_version:
-            return TurnedAway(f"{where}: closed before the SSH greeting", hint)
+            return ClosedBeforeGreeting(f"{where}: closed before the SSH greeting", hint)
         return Unreachable(f"{where}: {getattr(error, 'strerror', None) or error}", hint)

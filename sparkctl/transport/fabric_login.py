@@ -12,8 +12,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.pkey import UnknownKeyType
 
 from sparkctl.transport.known_hosts import KnownHost
-from sparkctl.transport.parsed_files import parsed_once
 from sparkctl.transport.pipe import Unreachable
+from sparkctl.transport.ssh_config import parsed_once
 from sparkctl.transport.ssh_settings import SshSettings
 
 Attempt = Callable[[], object]
@@ -52,7 +52,7 @@ class Login(paramiko.MissingHostKeyPolicy):
         self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey
     ) -> None:
         """The client is given no keys of its own, so every key comes here."""
-        self._known.judge(key.get_name(), key.asbytes(), self._hint)
+        self._known.verify(key.get_name(), key.asbytes(), self._hint)
 
     def authenticate(self, transport: paramiko.Transport) -> None:
         with closing(self._attempts(transport)) as attempts:
@@ -76,7 +76,7 @@ class Login(paramiko.MissingHostKeyPolicy):
         settings = self._settings
         for key in self._file_keys() if settings.use_keys else ():
             yield partial(transport.auth_publickey, settings.user, key)
-        if self._password is not None and settings.use_password and self._known.vouched:
+        if self._password is not None and settings.use_password and self._known.trusted:
             yield partial(transport.auth_password, settings.user, self._password)
         if settings.use_keys:
             for key in self._agent_keys():

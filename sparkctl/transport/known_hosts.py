@@ -11,9 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sparkctl.transport.parsed_files import parsed_once
 from sparkctl.transport.pipe import Unreachable
-from sparkctl.transport.ssh_config import matches
+from sparkctl.transport.ssh_config import matches, parsed_once
 from sparkctl.transport.ssh_settings import SshSettings
 
 
@@ -67,13 +66,13 @@ class KnownHost:
         self._name = f"[{settings.host}]:{settings.port}" if with_port else self._bare_name
         self._entries = _entries(self._files, self._name)
         self._keys = [entry for entry in self._entries if not entry.marker]
-        self.vouched = False
+        self.trusted = False
         """Whether the key that was judged is on record. A password goes to no other host."""
 
     def key_types(self) -> set[str]:
         return {entry.key_type for entry in self._keys}
 
-    def judge(self, key_type: str, key: bytes, hint: str) -> None:
+    def verify(self, key_type: str, key: bytes, hint: str) -> None:
         """Raise `Unreachable` unless authentication may go ahead."""
         # With nothing on record for its port, OpenSSH accepts the key of the bare name.
         entries = self._entries + ([] if self._keys else _entries(self._files, self._bare_name))
@@ -82,21 +81,21 @@ class KnownHost:
         if "@revoked" in same:
             raise Unreachable(f"{what} is marked as revoked in {same['@revoked'].place}")
         if "" in same:
-            self.vouched = True
+            self.trusted = True
         elif not self._keys:
-            self._meet(key_type, key, what, hint)
+            self._accept_new(key_type, key, what, hint)
         elif self._settings.strictness != "no":
             raise Unreachable(
                 f"{what} has changed: {self._keys[0].place} holds another",
                 "If the host was reinstalled, remove that line and log in once with ssh.",
             )
 
-    def _meet(self, key_type: str, key: bytes, what: str, hint: str) -> None:
+    def _accept_new(self, key_type: str, key: bytes, what: str, hint: str) -> None:
         if self._settings.strictness == "yes":
             if any(entry.marker == "@cert-authority" for entry in self._entries):
                 hint = "paramiko can't check host certificates. Set ansible_connection to ssh."
             raise Unreachable(f"{what} is not known", hint)
-        self.vouched = True
+        self.trusted = True
         for path in self._settings.user_known_hosts[:1]:
             with suppress(OSError):
                 _append(path, f"{self._name} {key_type} {base64.b64encode(key).decode()}\n")

@@ -11,15 +11,18 @@ from pathlib import Path
 
 from sparkctl.errors import BadInput
 from sparkctl.transport.child import Child
-from sparkctl.transport.link import TurnedAway, ended
+from sparkctl.transport.link import ClosedBeforeGreeting, exit_error
 from sparkctl.transport.pipe import Endpoint, Unreachable
 from sparkctl.transport.ssh_args import parse_args
 
 _CLIENT_FAILED = 255
 _ASKPASS = Path(__file__).with_name("askpass.sh")
 # With any of these, stdin and stdout would not be a clean pipe to the program.
-_BREAKS_THE_PIPE = {"-f", "-G", "-N", "-n", "-O", "-Q", "-s", "-t", "-V", "-W"}
+_BREAKS_THE_PIPE = {"-f", "-G", "-M", "-N", "-n", "-O", "-Q", "-s", "-t", "-V", "-W"}
 _NEEDED = {"requesttty": "no", "remotecommand": "none"}
+_NEEDED_IF_SET = {"forkafterauthentication": "no", "sessiontype": "default", "stdinnull": "no"}
+# A master that exists is used. Becoming one would end others' sessions with ours.
+_NO_MASTER = "-oControlMaster=no"
 _FORWARDS = {"-D", "-L", "-R", "dynamicforward", "localforward", "remoteforward"}
 
 
@@ -45,10 +48,11 @@ def check(endpoint: Endpoint) -> None:
 def _check_args(args: tuple[str, ...]) -> None:
     for option in parse_args(args):
         value = option.value.lower()
-        if option.keyword in _BREAKS_THE_PIPE or _NEEDED.get(option.keyword, value) != value:
+        needed = (_NEEDED | _NEEDED_IF_SET).get(option.keyword, value)
+        if option.keyword in _BREAKS_THE_PIPE or needed != value:
             raise BadInput(
                 f"the SSH option {option.written} can't be used: sparkctl needs a plain pipe",
-                "Take it out of ansible_ssh_common_args.",
+                "Take it out of ansible_ssh_args or ansible_ssh_common_args.",
             )
     if args:
         print_config([*args, "-F", os.devnull], "127.0.0.1")
@@ -86,14 +90,16 @@ def login_hint(endpoint: Endpoint) -> str:
 
 class OpenSshLink(Child):
     def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(tethered=True)
+        super().__init__(dies_with_parent=True)
         self._endpoint = endpoint
         self._answered = False
 
     def start(self, command: str) -> None:
         defaults = [f"-o{name}={value}" for name, value in self._defaults().items()]
-        argv = ["ssh", *login_args(self._endpoint), *defaults, "--", self._endpoint.address]
-        self.spawn([*argv, command], {**os.environ, **self._askpass()})
+        argv = ["ssh", _NO_MASTER, *login_args(self._endpoint), *defaults]
+        self.spawn(
+            [*argv, "--", self._endpoint.address, command], {**os.environ, **self._askpass()}
+        )
 
     def read(self) -> bytes:
         data = super().read()
@@ -103,12 +109,16 @@ class OpenSshLink(Child):
     def failure(self, errors: str) -> Unreachable:
         status = self.exit_status()
         if status is not None and 0 <= status < _CLIENT_FAILED:
-            return ended(status, errors)
+            return exit_error(status, errors)
         if self._answered:
-            return ended(None, errors)
+            return exit_error(None, errors)
         # The client has one exit status for all its failures, so only its words tell this one.
-        turned_away = errors.startswith(("kex_exchange_identification", "Connection closed by"))
-        kind = TurnedAway if turned_away and self._endpoint.password is None else Unreachable
+        before_greeting = errors.startswith(("kex_exchange_identification", "Connection closed by"))
+        kind = (
+            ClosedBeforeGreeting
+            if before_greeting and self._endpoint.password is None
+            else Unreachable
+        )
         return kind(errors or "ssh failed and gave no reason", login_hint(self._endpoint))
 
     def _defaults(self) -> dict[str, object]:
@@ -122,8 +132,6 @@ class OpenSshLink(Child):
             "NumberOfPasswordPrompts": 1,
             "ConnectTimeout": math.ceil(self._endpoint.timeout),
             "ServerAliveInterval": 30,
-            # A master that exists is used. Becoming one would end others' sessions with ours.
-            "ControlMaster": "no",
             "ClearAllForwardings": "no" if forwards else "yes",
             "PermitLocalCommand": "no",
             "LogLevel": "ERROR",

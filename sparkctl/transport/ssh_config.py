@@ -5,18 +5,40 @@ paramiko's reader ignores `Include`. This one follows it, and leaves a configura
 """
 
 import fnmatch
+import functools
 import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from sparkctl.errors import BadInput
 from sparkctl.transport import openssh
-from sparkctl.transport.parsed_files import parsed_once
 from sparkctl.transport.ssh_args import Option, parse_args, parse_setting
 
+T = TypeVar("T")
 SYSTEM_CONFIG = Path("/etc/ssh/ssh_config")
 _MAX_DEPTH = 16
+
+
+def parsed_once(parse: Callable[[Path], T]) -> Callable[[Path], T]:
+    """Parses a file once for a whole fleet, and again when it changes.
+
+    The result raises `OSError` where the file can't be read.
+    """
+    lock = threading.Lock()
+
+    @functools.lru_cache(maxsize=1024)
+    def parse_version(path: Path, _version: tuple[int, ...]) -> T:
+        return parse(path)
+
+    def parsed(path: Path) -> T:
+        with lock:
+            stat = path.stat()
+            return parse_version(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns))
+
+    return parsed
 
 
 class _NeedsClient(Exception):

@@ -14,7 +14,7 @@ from sparkctl.transport.pipe import Endpoint
 from sparkctl.transport.ssh_args import Option, parse_args
 from sparkctl.transport.ssh_config import options_for
 
-_HONOURED = {
+_SUPPORTED = {
     *("-F", "hostname", "port", "user", "connecttimeout", "compression", "forwardagent"),
     *("proxyjump", "proxycommand", "serveraliveinterval"),
     *("identityfile", "identitiesonly", "preferredauthentications"),
@@ -26,11 +26,11 @@ _HARMLESS = {
     *("batchmode", "controlmaster", "controlpath", "controlpersist", "connectionattempts"),
     *("loglevel", "serveralivecountmax", "tcpkeepalive", "numberofpasswordprompts"),
 }
-_NEVER_DONE = {
+_ALWAYS_OFF = {
     *("checkhostip", "forwardx11", "gssapiauthentication", "requesttty", "updatehostkeys"),
 }
 # Ignoring one of these in ssh_config would trust a host that OpenSSH refuses.
-_GUARDS = ("revokedhostkeys", "knownhostscommand")
+_TRUST_OPTIONS = ("revokedhostkeys", "knownhostscommand")
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 _KNOWN_HOSTS = {
     "userknownhostsfile": ("~/.ssh/known_hosts", "~/.ssh/known_hosts2"),
@@ -65,8 +65,8 @@ class SshSettings:
 
 def check(endpoint: Endpoint) -> None:
     for option in parse_args(endpoint.ssh_args):
-        switched_off = option.keyword in _NEVER_DONE and option.value.lower() == "no"
-        if option.keyword not in _HONOURED | _HARMLESS and not switched_off:
+        switched_off = option.keyword in _ALWAYS_OFF and option.value.lower() == "no"
+        if option.keyword not in _SUPPORTED | _HARMLESS and not switched_off:
             raise BadInput(
                 f"the paramiko transport can't honour the SSH option {option.written}", _USE_OPENSSH
             )
@@ -106,7 +106,7 @@ class _Options:
 def _resolve(alias: str, args: Sequence[str], timeout: float, depth: int) -> SshSettings:
     options = _Options(options_for(alias, args))
     for guard in options.all:
-        if guard.keyword in _GUARDS and options.text(guard.keyword):
+        if guard.keyword in _TRUST_OPTIONS and options.text(guard.keyword):
             raise BadInput(f"the paramiko transport can't honour {guard.written}", _USE_OPENSSH)
     host = _expand(options.text("hostname", alias), {"h": alias}).lower()
     port, user = options.number("port", 22), options.text("user") or getpass.getuser()

@@ -1,5 +1,6 @@
 """Output that has nowhere to go is no bug, and never hides what became of the hosts."""
 
+import fcntl
 import os
 import pty
 import signal
@@ -8,7 +9,8 @@ import sys
 
 import pytest
 
-from sparkctl.cli.views.conducting import interrupt_on
+from sparkctl.cli.views.run import interrupt_on
+from tests.support.lab import wait_for
 from tests.support.standin import HARMLESS
 
 
@@ -56,6 +58,29 @@ def test_a_lost_answer_is_an_error_unless_its_reader_left(arguments):
     assert (ended.returncode, ended.stderr) == (0, "")
 
 
+@pytest.mark.parametrize("closing", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"])
+def test_a_closed_stream_is_as_good_as_dev_null(lab, closing):
+    lab.add()
+    lab.want()
+    for arguments, code in (("plan", 0), ("plan missing", 2)):
+        line = f"{sys.executable} -m sparkctl {arguments} {closing}"
+        assert subprocess.run(line, shell=True, cwd=lab.project).returncode == code
+
+
+def test_a_run_ends_while_nobody_reads_its_progress(lab):
+    lab.add()
+    lab.want(HARMLESS, checks=False)
+    reader, writer = os.pipe()
+    os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+    argv = [sys.executable, "-m", "sparkctl", "rollout", "-v"]
+    with subprocess.Popen(argv, cwd=lab.project, stderr=writer) as rollout:
+        os.close(writer)
+        with open(reader, "rb") as progress:
+            wait_for(lambda: list(lab.project.glob(".sparkctl/runs/*-changed-*")))
+            assert b"box1: committed" in progress.read()
+    assert rollout.returncode == 0
+
+
 def test_only_the_first_of_two_signals_interrupts():
     former = signal.signal(signal.SIGHUP, signal.SIG_DFL)
     interruptions = 0
@@ -75,13 +100,13 @@ def test_only_the_first_of_two_signals_interrupts():
 LATE_HANG_UPS = """
 import builtins, signal
 from sparkctl.cli.app import main
-from sparkctl.cli.views import conducting
+from sparkctl.cli.views import run
 
 def hang_up(*_, send=signal.raise_signal, number=signal.SIGHUP):
     send(number)
 
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
-conducting.tell = hang_up
+run.print_report = hang_up
 builtins.late = type("Late", (), {"__del__": hang_up})()
 main()
 """

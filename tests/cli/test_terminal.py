@@ -53,13 +53,13 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.slow
-def test_a_pipe_needs_no_library_for_terminals_pages_or_metrics(lab, monkeypatch):
+def test_a_pipe_needs_no_library_for_terminals_or_pages(lab, monkeypatch):
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     lab.add()
     lab.want(standin.HARMLESS, checks=False)
     for command in ("rollout", "status", "history"):
         imported = imported_by(command, cwd=lab.project)
-        assert not imported & {"jinja2", "prometheus_client", "pygments", "rich"}, command
+        assert not imported & {"jinja2", "pygments", "rich"}, command
 
 
 def paths_to_commands(command, *path):

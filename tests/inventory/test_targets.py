@@ -51,6 +51,39 @@ def test_a_jump_host_is_passed_on_as_words(project):
     assert endpoint.ssh_args == ("-o", "ProxyCommand=ssh -W %h:%p gate", "-4")
 
 
+@pytest.mark.parametrize("args", ["-o User=first -o Port=23", "-l first -p23 -l second"])
+def test_ssh_args_outrank_the_user_and_the_port_and_common_args_do_not(project, args):
+    for name, expected in (("ssh_args", ("first", 23)), ("ssh_common_args", ("me", 22))):
+        variables = f"{{ansible_user: me, ansible_port: 22, ansible_{name}: {args}}}"
+        endpoint = project.target(variables).endpoint
+        assert (endpoint.user, endpoint.port) == expected
+
+
+@pytest.mark.parametrize(
+    ("variables", "cfg", "environment", "relaxed"),
+    [
+        ("", "", "", False),
+        ("ansible_host_key_checking: false", "", "", True),
+        ("ansible_ssh_host_key_checking: 'no'", "", "", True),
+        ("", "[defaults]\nhost_key_checking = False", "", True),
+        ("", "", "False", True),
+        ("", "[ssh_connection]\nhost_key_checking = False", "True", False),
+        ("ansible_host_key_checking: true", "", "False", False),
+    ],
+)
+def test_host_key_checking(project, monkeypatch, variables, cfg, environment, relaxed):
+    project.write("ansible.cfg", cfg)
+    monkeypatch.setenv("ANSIBLE_HOST_KEY_CHECKING", environment)
+    expected = ("-o", "StrictHostKeyChecking=no") if relaxed else ()
+    assert project.target(variables).endpoint.ssh_args == expected
+
+
+def test_an_unsupported_setting_of_ansible_cfg_is_named(project):
+    project.write("ansible.cfg", "[ssh_connection]\nssh_executable = /opt/wrapper")
+    with pytest.raises(BadInput, match=r"ansible\.cfg: ansible_ssh_executable"):
+        project.target("")
+
+
 def test_ansible_cfg_gives_defaults_that_the_inventory_outranks(project):
     project.write(
         "ansible.cfg",

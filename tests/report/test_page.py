@@ -8,10 +8,9 @@ from sparkctl import api
 from sparkctl.checks.verdict import Row, failed
 from sparkctl.deploy.results import PatchSetReport, Problem
 from sparkctl.patching import unified_diff
-from sparkctl.report.diffs import files_in
-from sparkctl.report.excerpt import excerpt_of
+from sparkctl.report.page import files_in
+from sparkctl.report.summary import duration, excerpt_of, headline
 from sparkctl.report.timeline import tracks_of
-from sparkctl.report.wording import duration, headline
 from tests.report.samples import fleet, rolled_back
 from tests.support.standin import marking
 

@@ -9,15 +9,16 @@ import pytest
 from rich.console import Console
 
 from sparkctl import api
-from sparkctl.cli.views.board import Board
+from sparkctl.cli.views.live import Board
 from sparkctl.cli.views.report import show_report
 from sparkctl.sandbox import processes
 from tests.report.samples import FORMAT_1, fleet
+from tests.support.lab import wait_for
 from tests.support.standin import CRASH, marking
 from tests.support.terminal import Terminal
 
 SPARKCTL = [sys.executable, "-m", "sparkctl"]
-CTRL_C, CTRL_D = "\x03", "\x04"
+CTRL_C, CTRL_D, CTRL_Q, CTRL_S = "\x03", "\x04", "\x11", "\x13"
 ALPHA = marking("alpha")
 
 
@@ -144,6 +145,18 @@ def test_ctrl_c_once_undoes_in_view_and_twice_leaves_with_a_record_and_a_page(la
     assert not shell.screen.cursor.hidden
     assert api.load_run(project=lab.project).exit_code == 130
     assert "Rollout was interrupted" in (lab.project / "page.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_terminal_that_is_paused_holds_up_no_host(lab, terminal):
+    lab.add()
+    lab.want(ALPHA)
+    shell = terminal("rollout")
+    shell.type(CTRL_S)
+    wait_for(lambda: list(lab.project.glob(".sparkctl/runs/*-changed-*")))
+    shell.type(CTRL_Q)
+    assert shell.finish() == 0
+    assert "box1: committed" in shell.text
 
 
 @pytest.mark.slow

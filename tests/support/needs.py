@@ -18,6 +18,5 @@ def need(present, reason):
 def reference_material(*parts):
     """A path in the reference folder beside the checkout, which is no part of the project."""
     path = CHECKOUT.parent.joinpath("shared", *parts)
-    if not path.exists():
-        pytest.skip(f"the reference material {'/'.join(parts)} is not beside this checkout")
+    need(path.exists(), f"the reference material {'/'.join(parts)} is not beside this checkout")
     return path

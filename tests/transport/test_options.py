@@ -1,6 +1,8 @@
 """What is refused before any host is contacted, and how ssh_config is read without the client."""
 
+import os
 import shlex
+import tempfile
 
 import pytest
 from hypothesis import given, settings
@@ -26,6 +28,8 @@ def endpoint(connection, args="", **fields):
     [
         ("-tt", "-t"),
         ("-N", "-N"),
+        ("-M", "-M"),
+        ("-o StdinNull=yes", "StdinNull"),
         ("-o RequestTTY=force", "RequestTTY"),
         ("-o RemoteCommand=top", "RemoteCommand"),
         ("-o NoSuchOption=1", "(?i)NoSuchOption"),
@@ -52,9 +56,12 @@ def test_paramiko_refuses_what_only_openssh_can_do(args, named):
         check_endpoint(endpoint("paramiko", args))
 
 
-def test_ansibles_usual_arguments_work_on_both(sshd, connection):
-    usual = shlex.split("-C -o ControlMaster=no -o ControlPersist=60s -o GSSAPIAuthentication=no")
-    assert logs_in(sshd.endpoint(connection, ssh_args=(*sshd.ssh_args, *usual)))
+def test_ansibles_usual_arguments_work_on_both_and_start_no_master(sshd, connection):
+    usual = shlex.split("-C -o ControlMaster=auto -o ControlPersist=5s -o GSSAPIAuthentication=no")
+    with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
+        args = (*sshd.ssh_args, *usual, f"-oControlPath={folder}/master")
+        assert logs_in(sshd.endpoint(connection, ssh_args=args))
+        assert not os.listdir(folder)
 
 
 @pytest.mark.parametrize(

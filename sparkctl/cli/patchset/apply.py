@@ -6,7 +6,7 @@ import typer
 from sparkctl.cli import completion, options
 from sparkctl.cli.output import print_json
 from sparkctl.cli.patchset.local import Root, show_changed, warn_if_no_vllm
-from sparkctl.cli.views.outcomes import outcomes_json, show_outcomes
+from sparkctl.cli.views.patchsets import outcomes_json, show_outcomes
 from sparkctl.errors import Exit
 
 Names = Annotated[

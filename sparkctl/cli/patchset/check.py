@@ -8,7 +8,7 @@ from sparkctl.cli import completion, options
 from sparkctl.cli.output import print_json, say
 from sparkctl.cli.patchset.against import announce_fetch
 from sparkctl.cli.patchset.local import ROOT, warn_if_no_vllm
-from sparkctl.cli.views.outcomes import (
+from sparkctl.cli.views.patchsets import (
     outcomes_json,
     show_diff,
     show_matrix,

@@ -7,7 +7,7 @@ import typer
 from sparkctl.cli import completion, options
 from sparkctl.cli.output import is_terminal, print_json, say, warn, write
 from sparkctl.cli.patchset import against
-from sparkctl.cli.views.outcomes import outcomes_json
+from sparkctl.cli.views.patchsets import outcomes_json
 from sparkctl.errors import BadInput
 from sparkctl.text import counted
 

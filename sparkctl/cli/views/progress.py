@@ -1,87 +1,109 @@
 """A run while it goes, on stderr: a live table on a terminal, and plain lines elsewhere."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Protocol
 
 from sparkctl.api import Event, Interrupted
-from sparkctl.cli.output import console, is_terminal, say, styled, write
+from sparkctl.cli.output import console, is_terminal, say, write
 from sparkctl.text import printable
 
 _QUIET_STEPS = ("connect", "plan")
 
 
-class View:
-    """Plain lines."""
+class Display(Protocol):
+    def start(self) -> None: ...
 
-    def __init__(self, verbose: int, brief: bool) -> None:
-        self._verbose, self._brief = verbose, brief
+    def show(self, event: Event) -> None: ...
 
-    def __call__(self, event: Event) -> None:
-        chatter = self._brief or event.kind == "progress" or event.tag in _QUIET_STEPS
-        if chatter and event.hosts and not self._verbose:
+    def stop(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class PlainLines:
+    verbose: int
+    brief: bool
+
+    def start(self) -> None:
+        pass
+
+    def show(self, event: Event) -> None:
+        routine = self.brief or event.kind == "progress" or event.tag in _QUIET_STEPS
+        if routine and event.hosts and not self.verbose:
             return
         who = f"{', '.join(event.hosts)}: " if event.hosts else ""
         label = {"verdict": f"[{event.tag}] ", "warning": "warning: ", "failure": "failed: "}
         line = f"{event.at:7.1f}s  {who}{label.get(event.kind, '')}{event.text}\n"
         write(printable(line), stderr=True)
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        yield
+    def stop(self) -> None:
+        pass
 
 
-class _LiveView(View):
-    """It leaves nothing on the screen that the report says again."""
+class View:
+    """A run's observer. It only queues each event, and a thread of its own shows them.
 
-    def __init__(self) -> None:
-        from sparkctl.cli.views.board import Board
+    Writing can block for any length of time, after Ctrl-S or into a pager. If the run waited for
+    that, a host could stay stopped just as long.
+    """
 
-        self._console = console(stderr=True)
-        self._board = Board(self._console)
+    def __init__(self, display: Display) -> None:
+        self._display = display
+        self._events: SimpleQueue[Event | None] = SimpleQueue()
 
     def __call__(self, event: Event) -> None:
-        self._board.follow(event)
-        if not event.hosts:
-            self._console.print(styled(event.text, "yellow"))
+        self._events.put(event)
 
     def start(self) -> None:
-        """With a new `Live`, since a restarted one erases as many lines as it last had."""
-        from rich.live import Live
-
-        self._live = Live(
-            console=self._console,
-            get_renderable=self._board.render,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
-        self._live.start()
+        self._writer = threading.Thread(target=self._show_events, daemon=True)
+        self._writer.start()
 
     def stop(self) -> None:
-        self._live.stop()
+        """Waits until all has been shown."""
+        self._events.put(None)
+        self._writer.join()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """Frees the terminal for a question."""
         self.stop()
-        yield
-        self.start()
+        try:
+            yield
+        finally:
+            self.start()
+
+    def _show_events(self) -> None:
+        self._display.start()
+        try:
+            while event := self._events.get():
+                self._display.show(event)
+        finally:
+            self._display.stop()
 
 
 @contextmanager
 def watching(verbose: int, *, brief: bool = False) -> Iterator[View]:
     """`brief` is for commands so short that their report says it all."""
+    view = View(_display(verbose, brief))
+    view.start()
     try:
-        if not verbose and is_terminal(stderr=True) and console(stderr=True).is_interactive:
-            view = _LiveView()
-            view.start()
-            try:
-                yield view
-            finally:
-                view.stop()
-        else:
-            yield View(verbose, brief)
+        try:
+            yield view
+        finally:
+            view.stop()
     except Interrupted as interrupted:
         if any(host.outcome == "pending" for host in interrupted.report.hosts.values()):
             left = "A host with a pending change undoes it once its lease lapses."
             say(f"Interrupted. {left}", "yellow", stderr=True)
         raise
+
+
+def _display(verbose: int, brief: bool) -> Display:
+    if verbose or not is_terminal(stderr=True) or not console(stderr=True).is_interactive:
+        return PlainLines(verbose, brief)
+    from sparkctl.cli.views.live import LiveTable  # Only a terminal needs rich.
+
+    return LiveTable(console(stderr=True))

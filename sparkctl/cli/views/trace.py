@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from sparkctl.cli.output import console, say, styled
-from sparkctl.cli.views.columns import show_columns
-from sparkctl.cli.views.prose import show_prose
+from sparkctl.cli.views.layout import show_columns, show_prose
 from sparkctl.text import counted
 from sparkctl.trace import Comparison, Trace, blockmap
 from sparkctl.trace.gaps import possible_hit

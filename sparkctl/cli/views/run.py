@@ -1,4 +1,4 @@
-"""Takes a run from its first event to its exit code."""
+"""Runs a command with its progress on show, then prints its report and exits with its code."""
 
 import atexit
 import signal
@@ -20,7 +20,7 @@ Export = tuple[Destination, Callable[[Report], str]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Telling:
+class ReportOptions:
     verbose: int
     as_json: bool
     page: Path | None
@@ -31,15 +31,19 @@ class Telling:
         return self.diff or self.page is not None
 
 
-def conduct(
-    run: Callable[[View], Report], telling: Telling, *, brief: bool, exports: Sequence[Export] = ()
+def run_and_report(
+    run: Callable[[View], Report],
+    reporting: ReportOptions,
+    *,
+    brief: bool,
+    exports: Sequence[Export] = (),
 ) -> NoReturn:
-    if telling.page:
-        exports = [*exports, (Destination(telling.page, PAGE), api.to_html)]
-    report = watch(run, telling.verbose, brief=brief)
+    if reporting.page:
+        exports = [*exports, (Destination(reporting.page, PAGE), api.to_html)]
+    report = watch(run, reporting.verbose, brief=brief)
     for destination, render in exports:
         export(destination, render(report))
-    conclude(report, lambda: tell(report, telling))
+    show_and_exit(report, lambda: print_report(report, reporting))
 
 
 def watch(run: Callable[[View], Report], verbose: int, *, brief: bool = False) -> Report:
@@ -49,11 +53,11 @@ def watch(run: Callable[[View], Report], verbose: int, *, brief: bool = False) -
             report = run(view)
     except Interrupted as interrupted:
         report = interrupted.report
-    _outlive_a_hang_up()
+    _ignore_hang_ups()
     return report
 
 
-def conclude(report: Report, show: Callable[[], None]) -> NoReturn:
+def show_and_exit(report: Report, show: Callable[[], None]) -> NoReturn:
     try:
         show()
     except Unprintable as error:  # The exit code has to say what became of the hosts.
@@ -69,19 +73,19 @@ def export(destination: Destination, text: str) -> None:
         warn(error.message)
 
 
-def tell(report: Report, telling: Telling) -> None:
-    if not telling.diff:
+def print_report(report: Report, reporting: ReportOptions) -> None:
+    if not reporting.diff:
         hosts = {name: replace(host, diff="") for name, host in report.hosts.items()}
         report = replace(report, hosts=hosts)
-    if telling.as_json:
+    if reporting.as_json:
         print_json(report.to_json())
         if report.exit_code != api.Exit.OK:
             show_summary(report, stderr=True)
     else:
-        show_report(report, telling.verbose)
+        show_report(report, reporting.verbose)
 
 
-def _outlive_a_hang_up() -> None:
+def _ignore_hang_ups() -> None:
     """The run is over, so its files and its exit code stand."""
     signal.signal(signal.SIGHUP, lambda *_: None)
     atexit.register(signal.signal, signal.SIGHUP, signal.SIG_IGN)  # Shutdown removes handlers.

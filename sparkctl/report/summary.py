@@ -1,8 +1,13 @@
-"""The words for a run, which the terminal and the page share."""
+"""What the terminal and the page both say of a run: its words, like hosts, and log excerpts."""
 
+import re
 from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from sparkctl.checks import Verdict
+from sparkctl.checks.causes import root_cause, split_prefix
 from sparkctl.deploy.results import HostReport, Outcome, Problem, Report
 from sparkctl.errors import Exit
 from sparkctl.text import counted
@@ -30,9 +35,11 @@ NEXT_STEPS: dict[Outcome, str] = {
     "needs-attention": "`sparkctl status` and `sparkctl logs` tell more. Once the cause is mended, "
     "run `sparkctl rollout` or `sparkctl rollback`.",
 }
+# The checks' own requests and vLLM's list of its routes, either of which crowds out all else.
+_ROUTINE = re.compile(r' HTTP/[\d.]+" 200 OK\s*$|\bRoute: /\S*, Methods: ')
 
 
-def spelt(outcome: str) -> str:
+def outcome_text(outcome: str) -> str:
     return outcome.replace("-", " ")
 
 
@@ -51,7 +58,7 @@ def outcome_counts(report: Report) -> Counter[Outcome]:
 
 def tally(report: Report) -> str:
     counts = outcome_counts(report).items()
-    return ", ".join(f"{count} {spelt(outcome)}" for outcome, count in counts) or "no hosts"
+    return ", ".join(f"{count} {outcome_text(outcome)}" for outcome, count in counts) or "no hosts"
 
 
 def headline(report: Report) -> tuple[str, Tone]:
@@ -76,7 +83,7 @@ def headline(report: Report) -> tuple[str, Tone]:
     return ending.get(report.command, "found nothing to change"), "good"
 
 
-def standing(host: HostReport) -> str:
+def release_text(host: HostReport) -> str:
     if host.outcome == "would-change":
         return f"{host.before or 'stock'} -> {host.target} ({host.reason})"
     if host.release is None:
@@ -90,3 +97,63 @@ def standing(host: HostReport) -> str:
 def repeats_verdicts(problem: Problem, host: HostReport) -> bool:
     verdicts = {f"{verdict.check}: {verdict.summary}" for verdict in host.checks}
     return verdicts.issuperset(problem.message.split("\n"))
+
+
+def group_hosts(report: Report, by: Callable[[HostReport], Hashable]) -> list[list[str]]:
+    """The names of the hosts, with those that are equal under `by` together."""
+    groups: dict[Hashable, list[str]] = {}
+    for name, host in report.hosts.items():
+        groups.setdefault(by(host), []).append(name)
+    return list(groups.values())
+
+
+def by_everything(host: HostReport) -> Hashable:
+    return host.diff, repr(replace(host, diff=""))
+
+
+def by_all_but_figures(host: HostReport) -> Hashable:
+    """No two hosts have the same timings, or the same log."""
+    bare = replace(host, checks=[], baseline=[], log=[])
+    return by_everything(bare), *map(_without_figures, host.checks)
+
+
+def by_problems(host: HostReport) -> Hashable:
+    return host.outcome, *host.problems
+
+
+def by_change(host: HostReport) -> Hashable:
+    listed = (host.patchsets, host.files, host.removes, host.off_record)
+    return host.vllm_version, host.before, host.target, host.diff, repr(listed)
+
+
+def _without_figures(verdict: Verdict) -> Hashable:
+    return verdict.check, verdict.outcome, verdict.outcome != "pass" and verdict.summary
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    lines: list[int]
+    """Indexes into the log."""
+    cause: int | None
+
+
+def excerpt_of(host: HostReport, before: int, after: int) -> Excerpt:
+    """The lines around the cause of its death, or around a forbidden line; else the last."""
+    cause = _cause(host)
+    lines = [n for n, line in enumerate(host.log) if n == cause or not _ROUTINE.search(line)]
+    middle = len(lines) - 1 if cause is None else lines.index(cause)
+    return Excerpt(lines[max(middle - before, 0) : middle + 1 + after], cause)
+
+
+def died(host: HostReport) -> bool:
+    return any(verdict.check == "health" and verdict.blocking for verdict in host.checks)
+
+
+def _cause(host: HostReport) -> int | None:
+    texts = [split_prefix(line)[1].strip() for line in host.log]
+    if died(host):
+        cause = root_cause(host.log)
+        return next((n for n, text in enumerate(texts) if cause and cause in text), None)
+    quotes = "".join(each.summary for each in host.checks if each.check == "logs" and each.blocking)
+    quoted = [n for n, text in enumerate(texts) if text and text in quotes]
+    return max(quoted, key=lambda n: len(texts[n]), default=None)

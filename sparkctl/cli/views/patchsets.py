@@ -5,8 +5,7 @@ from textwrap import indent
 from typing import TYPE_CHECKING
 
 from sparkctl.cli.output import say, show
-from sparkctl.cli.views.columns import show_columns
-from sparkctl.cli.views.prose import show_prose
+from sparkctl.cli.views.layout import show_columns, show_prose
 
 if TYPE_CHECKING:
     from sparkctl.patching import Outcome

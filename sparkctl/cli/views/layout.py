@@ -1,15 +1,42 @@
-"""Sentences under a margin. A terminal gets them wrapped; a pipe gets whole lines, for `grep`."""
+"""Tables and paragraphs. Only a terminal gets text wrapped, so that `grep` works on a pipe."""
 
 import textwrap
 from collections.abc import Sequence
 
 from sparkctl.cli.output import Span, screen_width, show
-from sparkctl.cli.views.columns import cells_in
 from sparkctl.text import printable
 
 _WIDEST = 120
 _NARROWEST = 32
 _STEP_IN = 4
+
+
+def show_columns(header: Sequence[str], rows: Sequence[Sequence[Span]], indent: int = 0) -> None:
+    """A table that is never wrapped or cut."""
+    if not rows:
+        return
+    table = [[(title, "dim") for title in header], *rows]
+    widths = [max(cells_in(text) for text, _ in column) for column in zip(*table, strict=True)]
+    spans: list[Span] = []
+    for row in table:
+        gap = indent
+        for (text, style), width in zip(row, widths, strict=True):
+            if text:
+                spans += [(" " * gap, ""), (text, style)]
+                gap = 0
+            gap += width - cells_in(text) + 2
+        spans.append(("\n", ""))
+    show(spans[:-1])
+
+
+def cells_in(text: str) -> int:
+    """How wide a terminal shows it."""
+    text = printable(text)
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def show_prose(

@@ -5,14 +5,14 @@ import time
 from dataclasses import dataclass, field
 
 from rich.console import Console
+from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
 from sparkctl.api import Event
 from sparkctl.cli.output import styled
-from sparkctl.cli.views.tones import outcome_style
-from sparkctl.cli.views.verdicts import STYLES
-from sparkctl.report.wording import TONES, duration
+from sparkctl.cli.views.report import VERDICT_STYLES, outcome_style
+from sparkctl.report.summary import TONES, duration
 from sparkctl.text import counted
 
 _MARKS = {"pass": "+", "fail": "x", "inconclusive": "?", "skipped": "-"}
@@ -27,7 +27,7 @@ class _Row:
     text: str = ""
     since: float = field(default_factory=time.monotonic)
     checks: dict[str, str] = field(default_factory=dict)
-    trouble: Text | None = None
+    problem: Text | None = None
     undoing: bool = False
 
     @property
@@ -41,9 +41,9 @@ class _Row:
         elif event.kind == "progress":
             self.text = line
         elif event.kind == "failure":
-            self.trouble = styled(line, "red")
+            self.problem = styled(line, "red")
         elif event.kind == "warning":
-            self.trouble = self.trouble or styled(line, "yellow")
+            self.problem = self.problem or styled(line, "yellow")
         else:
             self.step, self.text, self.since = event.tag, line, time.monotonic()
             self.undoing = self.is_busy and (self.undoing or event.tag in ("undo", "revert"))
@@ -72,8 +72,8 @@ class Board:
         with self._lock:
             rows = list(self._rows.items())
             room = max(self._console.height - 3, 2)
-            if sum(1 + bool(row.trouble) for _, row in rows) > room:
-                rows.sort(key=lambda item: (not item[1].is_busy, not item[1].trouble))
+            if sum(1 + bool(row.problem) for _, row in rows) > room:
+                rows.sort(key=lambda item: (not item[1].is_busy, not item[1].problem))
             lines = self._lines(rows, room)
         for line in lines:
             line.expand_tabs()
@@ -85,7 +85,7 @@ class Board:
         lines: list[Text] = []
         for shown, (host, row) in enumerate(rows):
             own = [self._line(host.ljust(width), row)]
-            own += [Text("    ") + row.trouble] if row.trouble else []
+            own += [Text("    ") + row.problem] if row.problem else []
             if len(lines) + len(own) > room:
                 return [*lines, styled(f"  and {counted(len(rows) - shown, 'more host')}", "dim")]
             lines += own
@@ -101,5 +101,32 @@ class Board:
         if row.is_busy:
             line += styled(f"  {duration(now - row.since)}", "dim")
         for check, outcome in row.checks.items():
-            line += styled(f"  {_MARKS[outcome]} {check}", STYLES[outcome])
+            line += styled(f"  {_MARKS[outcome]} {check}", VERDICT_STYLES[outcome])
         return line
+
+
+class LiveTable:
+    """It leaves nothing on the screen that the report says again."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._board = Board(console)
+
+    def show(self, event: Event) -> None:
+        self._board.follow(event)
+        if not event.hosts:
+            self._console.print(styled(event.text, "yellow"))
+
+    def start(self) -> None:
+        """With a new `Live`, since a restarted one erases as many lines as it last had."""
+        self._live = Live(
+            console=self._console,
+            get_renderable=self._board.render,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._live.start()
+
+    def stop(self) -> None:
+        self._live.stop()
