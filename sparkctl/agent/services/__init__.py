@@ -9,7 +9,7 @@ from .base import Service
 def make_service(launch: Launch, folder: Path) -> Service | None:
     """`folder` is the install's private state folder, which only a stop or a start creates."""
     settings = launch.service
-    if settings is None or settings.kind == "managed":
+    if settings is None:
         return None
     # Each kind is imported when it is asked for: the agent starts anew for every command.
     if settings.kind == "systemd":
@@ -24,6 +24,8 @@ def make_service(launch: Launch, folder: Path) -> Service | None:
         from .command import CommandService
 
         return CommandService(settings, launch, folder)
-    from .process import ProcessService
+    from .process import ManagedProcess, ProcessService
 
+    if settings.kind == "managed":
+        return ManagedProcess(settings, launch, folder)
     return ProcessService(settings, launch, folder)

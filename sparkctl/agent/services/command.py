@@ -7,6 +7,7 @@ import os
 import shlex
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from .. import docker, shell
@@ -16,6 +17,7 @@ from ..settings import CommandSettings, Launch
 from . import log_sources, logs, memory, procfs
 from .base import Service
 from .command_status import Observer
+from .job import as_really_run
 from .launcher import Launcher
 from .logfile import LogFile, Mark
 from .occupants import Occupants
@@ -23,6 +25,7 @@ from .ports import Port
 from .procfs import Process
 from .starts import Start
 from .stopping import terminate, wait_until
+from .weights import missing_weights
 
 # By the environment, so that `ps` shows no secret and `pkill -f` doesn't find its own shell.
 _RUN = 'eval "unset SPARKCTL_COMMAND; $SPARKCTL_COMMAND"'
@@ -56,7 +59,24 @@ class CommandService(Service):
             command = getattr(settings, name)
             if command and (error := shell.syntax_error(command)):
                 raise AgentError(f"vllm_service's `{name}` is not valid shell: {error}")
+        if settings.start:  # A worker without one gets its arguments from its head.
+            self._launcher.line.check_takes(self._launch)
         memory.check_room(settings)
+
+    def start_files(self) -> list[Path]:
+        return self._launcher.line.files()
+
+    def restart_obstacles(self) -> list[str]:
+        container = self._container()
+        server = Occupants.of(container).everyone if container else self._server_processes()
+        return [*self._launcher.line.obstacles(), *missing_weights(server)]
+
+    def running_settings(self) -> CommandSettings | None:
+        running = self._launcher.job.running_line()
+        if running is None or not self._settings.start:
+            return None
+        real = as_really_run(self._launcher.line, self._settings.env, running)
+        return replace(self._settings, start=real.text, cwd=real.cwd, env=dict(real.env))
 
     def status(self) -> ServiceStatus:
         return self._observer.status()
@@ -113,7 +133,7 @@ class CommandService(Service):
 
     def _environment(self, command: str) -> dict[str, str]:
         enter = f"cd -- {shlex.quote(self._cwd)} || exit\n" if self._cwd else ""
-        return {**self._settings.env, "SPARKCTL_COMMAND": enter + command}
+        return {**self._launcher.variables, "SPARKCTL_COMMAND": enter + command}
 
     def _ask_status(self) -> bool | None:
         if not self._settings.status:

@@ -1,7 +1,9 @@
 """A named Docker container that lives on, with vLLM as its own command or started by exec."""
 
 import contextlib
+import io
 import os
+import tarfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from .logfile import Mark
 from .notes import Notes
 from .occupants import Occupants, is_idle, pid_inside
 from .ports import Port
+from .start_line import FILES_VARIABLE, StartLine, refuse_play_keys, with_arguments
+from .weights import missing_weights
 
 # The command comes by the environment, which `ps` doesn't show. Its output joins the container's.
 _EXEC = """\
@@ -40,7 +44,15 @@ class ContainerService(Service):
                 f"container {container.name} only idles by itself, so a restart would not bring "
                 "vLLM back. Set `command` to the line that you run with `docker exec`"
             )
+        if self._settings.command:
+            StartLine(self._settings.command).check_takes(self._launch)
+        else:
+            refuse_play_keys(self._launch, f"container {container.name} runs its own command")
         memory.check_room(self._settings)
+
+    def restart_obstacles(self) -> list[str]:
+        container = docker.find(self._settings.name)
+        return missing_weights(Occupants.of(container).everyone if container else ())
 
     def status(self) -> ServiceStatus:
         container = docker.find(self._settings.name)
@@ -98,7 +110,19 @@ class ContainerService(Service):
         first = Occupants.of(container).first
         output = f"/proc/{(first and pid_inside(first)) or 1}/fd/1"
         script = ["sh", "-c", _EXEC, "sparkctl", output, os.path.dirname(self._launch.vllm_python)]
-        docker.execute(container, script, {"SPARKCTL_COMMAND": command, "PYTHONUNBUFFERED": "1"})
+        env = {"SPARKCTL_COMMAND": with_arguments(command, self._launch), "PYTHONUNBUFFERED": "1"}
+        if self._launch.files:
+            env[FILES_VARIABLE] = self._copy_files_into(container)
+        docker.execute(container, script, env)
+
+    def _copy_files_into(self, container: docker.Container) -> str:
+        """Returns their folder there."""
+        folder = self._launch.files_folder(self._folder)
+        name, archive = f"sparkctl-files-{folder.name}", io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+            tar.add(folder, name, filter=_readable_by_all)
+        docker.put_archive(container, "/tmp", archive.getvalue())
+        return f"/tmp/{name}"
 
     def _mark(self, container: docker.Container) -> Mark:
         with contextlib.suppress(AgentError, OSError):  # A full disk must not stop a start.
@@ -114,3 +138,10 @@ class ContainerService(Service):
         if path := self._settings.container_log:
             whole = log_sources.file_inside(container, path)
             yield from log_sources.since(self._notes.mark(), whole)
+
+
+def _readable_by_all(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """The container's user is seldom the one who owns the state folder."""
+    member.uid = member.gid = 0
+    member.mode = 0o755 if member.mode & 0o100 else 0o644
+    return member

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import threading
 from collections.abc import Iterator, Mapping
@@ -10,7 +11,11 @@ from pathlib import Path
 from ..errors import AgentError
 from . import procfs, starts
 from .logfile import LogFile
+from .start_line import StartLine
 from .starts import MARKER, Start
+
+COMMAND = "SPARKCTL_COMMAND"
+_LOGIN = re.compile(r"(SSH|SUDO|XDG|DBUS|LC|SPARKCTL)_\w+|LANG\w*|TERM|DISPLAY|MOTD_SHOWN|OLDPWD")
 
 # It runs the command only on being told its start's id, which is on record by then: if the agent
 # dies sooner, `read` fails. The command comes by the environment, which `ps` doesn't show.
@@ -34,16 +39,23 @@ class Job:
         latest = self.latest()
         return latest is not None and latest.is_led()
 
+    def running_line(self) -> StartLine | None:
+        """What the latest start really runs, while its shell is there to say."""
+        latest = self.latest()
+        env = latest.leader.environment() if latest and latest.is_led() else {}
+        if latest is None or COMMAND not in env:
+            return None
+        return StartLine(env.pop(COMMAND), latest.leader.link("cwd"), env)
+
     def output(self) -> Iterator[bytes]:
         if latest := self.latest():
             yield from LogFile(latest.log).chunks()
 
-    def start(
-        self, command: str, cwd: str | None, env: Mapping[str, str], python: str = ""
-    ) -> None:
-        """Whatever the start before has left running. The folder of `python` leads the PATH."""
+    def start(self, line: StartLine) -> None:
+        """Whatever the start before has left running."""
+        cwd = line.cwd and os.path.expanduser(line.cwd)
         try:
-            start = self._spawn(cwd and os.path.expanduser(cwd), _environment(command, env, python))
+            start = self._spawn(cwd, {**line.env, COMMAND: line.text})
         except (OSError, ValueError) as error:
             raise AgentError(f"can't start the server: {error}") from error
         with contextlib.suppress(OSError):
@@ -80,9 +92,21 @@ class Job:
         return start
 
 
-def _environment(command: str, added: Mapping[str, str], python: str) -> dict[str, str]:
+def environment(added: Mapping[str, str], python: str) -> dict[str, str]:
+    """What a line runs with. The folder of `python` leads the PATH."""
     # Unbuffered, or a patch's `print` would reach the log too late to confirm it.
-    env = {"PYTHONUNBUFFERED": "1", **os.environ, **added, "SPARKCTL_COMMAND": command}
+    env = {"PYTHONUNBUFFERED": "1", **os.environ, **added}
     if folder := os.path.dirname(os.path.expanduser(python)):
         env["PATH"] = f"{os.path.abspath(folder)}:{env.get('PATH', os.defpath)}"
     return env
+
+
+def as_really_run(given: StartLine, added: Mapping[str, str], real: StartLine) -> StartLine:
+    """The text, cwd and added variables of `real`, each spelled as given where the two agree."""
+    folder = os.path.realpath(os.path.expanduser(given.cwd or "."))
+    differing = {name for name in added if real.env.get(name) != given.env[name]}
+    # The rest came from a login, which this one resembles.
+    dropped = {name for name in real.env.keys() - given.env.keys() if not _LOGIN.fullmatch(name)}
+    env = {name: value for name, value in added.items() if name not in differing}
+    env |= {name: real.env[name] for name in sorted(differing | dropped) if name in real.env}
+    return StartLine(real.text, given.cwd if folder == real.cwd else real.cwd, env)

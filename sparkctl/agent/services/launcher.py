@@ -3,16 +3,18 @@
 import dataclasses
 import inspect
 import json
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..settings import CommandSettings, Launch
-from .job import Job
+from .job import Job, environment
 from .logfile import Mark
 from .notes import Notes
 from .occupants import is_vllm
 from .procfs import Process
+from .start_line import StartLine, files_variable, with_arguments
 from .starts import Start
 from .stopping import terminate, wait_until
 
@@ -23,7 +25,10 @@ _FLUSH_TIMEOUT = 15
 class Launcher:
     def __init__(self, settings: CommandSettings, launch: Launch, folder: Path) -> None:
         self._settings = settings
-        self._python = "" if settings.container else launch.vllm_python
+        self._launch = launch
+        self.variables = settings.env | files_variable(launch, folder)
+        env = environment(self.variables, "" if settings.container else launch.vllm_python)
+        self.line = StartLine(settings.start or "true", settings.cwd, env)
         self.notes = Notes(folder)
         self.job = Job(folder / "launcher")
         self.recorder = Job(folder / "recorder")
@@ -33,7 +38,9 @@ class Launcher:
         settings = self._settings
         _end(self.recorder, 0, settings.stop_timeout)
         self.notes.begin(mark)
-        self.job.start(settings.start or "true", settings.cwd, settings.env, self._python)
+        self.job.start(
+            dataclasses.replace(self.line, text=with_arguments(self.line.text, self._launch))
+        )
         if settings.container and (start := self.job.latest()):
             from . import recorder
 
@@ -44,7 +51,7 @@ class Launcher:
                 "SPARKCTL_SOURCE": inspect.getsource(recorder),
                 "SPARKCTL_ORDERS": json.dumps(dataclasses.asdict(orders)),
             }
-            self.recorder.start(_RECORDER, "/", env)
+            self.recorder.start(StartLine(_RECORDER, "/", {**os.environ, **env}))
 
     def current(self) -> Start | None:
         """The launcher's start, unless sparkctl has stopped it or its container has ended."""

@@ -48,6 +48,9 @@ class Process:
         pairs = (entry.partition("=") for entry in self._read_memory("environ").split("\0"))
         return {name: value for name, equals, value in pairs if equals}
 
+    def has_mapped(self, library: str) -> bool:
+        return library in self._read("maps")
+
     def cgroups(self) -> list[str]:
         return [line.split(":", 2)[-1] for line in self._read("cgroup").splitlines()]
 

@@ -1,6 +1,7 @@
 """Asks systemd about one unit, and gives it orders."""
 
 import os
+import re
 import shlex
 import time
 from collections.abc import Sequence
@@ -15,6 +16,9 @@ TIMEOUT = 60
 _PROPERTIES = (
     "LoadState,ActiveState,SubState,Job,Result,InvocationID,NRestarts,ControlGroup,StandardOutput,"
     "ExecMainCode,ExecMainStatus,ExecMainStartTimestampMonotonic,InactiveExitTimestampMonotonic,Id"
+)
+_DEFINITION = (
+    "FragmentPath,DropInPaths,EnvironmentFiles,Environment,WorkingDirectory,ExecStartPre,ExecStart"
 )
 _STOPPED_ALONG = ("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf")
 
@@ -48,6 +52,18 @@ class UnitState:
         )
 
 
+@dataclass(frozen=True)
+class UnitDefinition:
+    """What systemd has loaded, which may be older than the files."""
+
+    unit_files: list[str]
+    environment_files: dict[str, bool]
+    """Each with whether a start fails without it."""
+    commands: list[str]
+    cwd: str
+    env: dict[str, str]
+
+
 class Systemctl:
     def __init__(self, settings: SystemdSettings) -> None:
         self.unit = settings.unit
@@ -58,6 +74,10 @@ class Systemctl:
     def show(self) -> UnitState:
         shown = self._run([], ["show", f"--property={_PROPERTIES}"], [self.unit])
         return _parse(_properties(self._checked("show", shown)))
+
+    def definition(self) -> UnitDefinition:
+        shown = self._run([], ["show", f"--property={_DEFINITION}"], [self.unit])
+        return _parse_definition(self._checked("show", shown))
 
     def dependants(self) -> list[str]:
         """The units that are up, and that systemd would stop along with this one."""
@@ -105,6 +125,21 @@ class Systemctl:
 
 def _properties(shown: str) -> dict[str, str]:
     return dict(line.partition("=")[::2] for line in shown.splitlines())
+
+
+def _parse_definition(shown: str) -> UnitDefinition:
+    values = _properties(shown)
+    files = re.findall(r"^EnvironmentFiles=(.*) \(ignore_errors=(\w+)\)$", shown, re.MULTILINE)
+    runs = re.findall(r"^ExecStart\w*=.*? argv\[\]=(.*) ; ignore_errors=no ", shown, re.MULTILINE)
+    cwd = values.get("WorkingDirectory", "")
+    return UnitDefinition(
+        unit_files=[values.get("FragmentPath", ""), *shlex.split(values.get("DropInPaths", ""))],
+        environment_files={path: ignored == "no" for path, ignored in files},
+        # systemd shows words without their quotes, so a shell's own line is all that follows -c.
+        commands=[re.sub(r"^\S*sh -l?c ", "", command) for command in runs],
+        cwd=cwd if cwd.startswith("/") else "/",
+        env=dict(each.partition("=")[::2] for each in shlex.split(values.get("Environment", ""))),
+    )
 
 
 def _parse(values: dict[str, str]) -> UnitState:

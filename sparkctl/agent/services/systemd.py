@@ -17,8 +17,10 @@ from .base import Service
 from .journal import Journal
 from .logfile import LogFile, Mark
 from .ports import Port
+from .start_line import StartLine, is_gone, refuse_play_keys
 from .stopping import KILL_TIMEOUT, wait_until
-from .systemctl import TIMEOUT, Systemctl, UnitState
+from .systemctl import TIMEOUT, Systemctl, UnitDefinition, UnitState
+from .weights import missing_weights
 
 _QUEUE_TIMEOUT = 180
 _LINGERING = Path("/var/lib/systemd/linger")
@@ -26,7 +28,7 @@ _LINGERING = Path("/var/lib/systemd/linger")
 
 class SystemdService(Service):
     def __init__(self, settings: SystemdSettings, launch: Launch, folder: Path) -> None:
-        self._settings = settings
+        self._settings, self._launch = settings, launch
         self._systemctl = Systemctl(settings)
         self._journal = Journal(self._systemctl)
         self._log_path = Path(settings.log_file).expanduser() if settings.log_file else None
@@ -43,7 +45,26 @@ class SystemdService(Service):
             hint = f" If it is a {other} unit, set `scope: {other}`." * (state.load == "not-found")
             raise AgentError(f"systemd says that {state.name} is {state.load}.{hint}")
         self._check_log(state)
+        refuse_play_keys(self._launch, f"{state.name} has its own ExecStart")
         memory.check_room(self._settings)
+
+    def start_files(self) -> list[Path]:
+        unit = self._systemctl.definition()
+        own = [Path(name) for name in (*unit.unit_files, *unit.environment_files)]
+        # An edit that systemd has not loaded yet takes effect with anybody's daemon-reload.
+        own += Path(f"{unit.unit_files[0]}.d").glob("*.conf")
+        named = [path for line in _start_lines(unit) for path in line.files()]
+        # The gate is sparkctl's own, and each rollout may rewrite it.
+        files = (path for path in (*own, *named) if self._folder not in path.parents)
+        return [path for path in dict.fromkeys(files) if os.path.isfile(path)]
+
+    def restart_obstacles(self) -> list[str]:
+        unit = self._systemctl.definition()
+        needed = [name for name, is_needed in unit.environment_files.items() if is_needed]
+        gone = [name for name in (unit.unit_files[0], *needed) if name and is_gone(Path(name))]
+        sentences = [f"{name}, which its start needs, is gone" for name in gone]
+        sentences += (each for line in _start_lines(unit) for each in line.obstacles())
+        return [*dict.fromkeys(sentences), *missing_weights(_members(self._systemctl.show()))]
 
     def status(self) -> ServiceStatus:
         state = self._systemctl.show()
@@ -179,6 +200,10 @@ class SystemdService(Service):
                 f"{procfs.user_name(os.geteuid())} can't read the journal. Add the user to the "
                 "group systemd-journal, or set `sudo: true` in vllm_service."
             )
+
+
+def _start_lines(unit: UnitDefinition) -> list[StartLine]:
+    return [StartLine(command, unit.cwd, unit.env) for command in unit.commands]
 
 
 def _members(state: UnitState) -> list[procfs.Process]:

@@ -6,7 +6,7 @@
 
 `package/` is that `vllm`, and needs only the standard library. Elsewhere (a guest, a container),
 copy what `build_site_packages` makes and run `python3 -m vllm serve --port N`. Its flags are in
-`package/__main__.py`, and the variables that it reads in `package/envs.py`.
+`package/entrypoints/cli/serve.py`, and the variables that it reads in `package/envs.py`.
 """
 
 from tests.support.ports import free_port
