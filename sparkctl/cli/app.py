@@ -10,6 +10,7 @@ import typer
 
 from sparkctl import __version__
 from sparkctl.cli import patchset, sandbox
+from sparkctl.cli.adopt import adopt
 from sparkctl.cli.doctor import doctor
 from sparkctl.cli.history import history
 from sparkctl.cli.hosts import hosts
@@ -53,6 +54,7 @@ def _top(
 for command in (plan, rollout, verify, rollback, status, history, logs, runs, trace):
     app.command()(command)
 app.command()(hosts)
+app.command()(adopt)
 app.command()(doctor)
 app.command()(init)
 app.command()(schema)

@@ -32,6 +32,12 @@ def start_project(folder: Path) -> Started:
     return started
 
 
+def is_as_init_wrote_it(path: Path) -> bool:
+    """True of a starter inventory or playbook that nobody has edited."""
+    starters = [_template(name).encode() for name in ("hosts.yml", "site.yml")]
+    return path.is_file() and path.read_bytes().replace(b"\r\n", b"\n") in starters
+
+
 def _files() -> Iterator[tuple[str, str]]:
     yield "inventory/hosts.yml", _template("hosts.yml")
     yield "playbooks/site.yml", _template("site.yml")

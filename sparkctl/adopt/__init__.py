@@ -1,0 +1,1 @@
+"""Writes a play from what a user already has: a recipe, a Compose file or a running server."""
