@@ -35,7 +35,7 @@ def test_a_stopped_container_is_patched_and_started_and_keeps_its_rights(host):
 def test_a_container_that_dies_at_once_is_not_looped_and_loses_the_added_files(host):
     before, since = host.served()["files"], host.clock()
     fatal = standin.edit("fatal", "vllm/envs.py", "import os\n", "import fatal_kit\n")
-    fatal["edits"][0]["replace"] += "import argparse\n"
+    fatal["edits"][0]["replace"] += "import os\n"
     host.want(ALPHA, fatal | {"files": {"fatal_kit/__init__.py": "kit.py"}})
     (host.project / "patchsets/fatal/kit.py").write_text("raise OSError('no such GPU')\n")
     assert "OSError: no such GPU" in host.sparkctl("rollout", expect=1)
