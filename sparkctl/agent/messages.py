@@ -35,10 +35,12 @@ class ServiceStatus:
     started_at: float | None = None
     """Seconds since the epoch, by the host's clock."""
     restarts: int = 0
-    """How often a restart policy has started it again since sparkctl did."""
+    """How often a restart policy or a shell loop has started it again since sparkctl did."""
     foreign: str | None = None
     """Describes a process that holds the server's port and is not this service."""
     detail: str = ""
+    elsewhere: str | None = None
+    """Where the server listens, if it does and not at its URL."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from sparkctl.agent.errors import AgentError
-from sparkctl.agent.services import command_status, make_service, procfs
+from sparkctl.agent.services import command, make_service, procfs
 from sparkctl.agent.settings import CommandSettings, ContainerSettings, Launch
 from tests.services.waiting import eventually
 from tests.support import standin
@@ -99,7 +99,7 @@ def test_a_crash_in_the_background_is_seen(command_service, background):
 def test_a_start_that_left_nothing_is_given_up_unless_a_server_loads_elsewhere(
     command_service, install, monkeypatch
 ):
-    monkeypatch.setattr(command_status, "IDLE_PATIENCE", 0)
+    monkeypatch.setattr(command, "IDLE_PATIENCE", 0)
     init, machine = procfs.find(1), []  # Other tests start servers too.
     monkeypatch.setattr(procfs, "processes", lambda: [init, *machine])
     service = command_service(start="true")

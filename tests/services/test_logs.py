@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from sparkctl.agent.errors import AgentError
 from sparkctl.agent.services import logs
-from sparkctl.agent.services.logfile import LogFile
+from sparkctl.agent.services.logs import LogFile
 
 PIECES = ["a", "é", "漢", " ", "\n", "\r\n", "\r", "\x1b[1;36m", "\x1b[0m"]
 
@@ -113,3 +113,11 @@ def test_a_log_that_the_launcher_overwrote_is_read_from_its_top(tmp_path):
     this_start = LogFile(log, LogFile(log).mark())
     log.write_text("new and longer\n")
     assert this_start.tail(9) == ["new and longer"]
+
+
+@pytest.mark.parametrize(
+    ("now", "expected"),
+    [([b"ol", b"d\nne", b"w\n"], b"new\n"), ([b"old\n"], b""), ([b"anew\n"], b"anew\n"), ([], b"")],
+)
+def test_a_log_that_comes_only_whole_is_cut_at_the_mark(now, expected):
+    assert b"".join(logs.after_mark(logs.mark_of([b"o", b"ld\n"]), lambda: now)) == expected

@@ -9,9 +9,9 @@ import time
 import pytest
 
 from sparkctl.agent.errors import AgentError
-from sparkctl.agent.services import make_service, procfs, starts
+from sparkctl.agent.services import jobs, make_service, procfs
 from sparkctl.agent.services.launcher import Launcher
-from sparkctl.agent.services.logfile import Mark
+from sparkctl.agent.services.logs import Mark
 from sparkctl.agent.settings import CommandSettings, Launch, ProcessSettings
 from tests.services.waiting import eventually
 from tests.support import standin
@@ -71,12 +71,12 @@ def test_starting_twice_starts_one(process_service):
 
 def test_each_start_has_its_own_id_and_log_and_few_are_kept(process_service, folder):
     ids = set()
-    for number in range(starts.KEPT + 2):
+    for number in range(jobs.KEPT_STARTS + 2):
         service = finished(process_service(f"echo start {number}"))
         assert service.search_log(["start"], 9) == {"start": [f"start {number}"]}
         ids.add(service.status().start_id)
-    assert len(ids) == starts.KEPT + 2
-    assert len(list(folder.glob("logs/*.log"))) == starts.KEPT
+    assert len(ids) == jobs.KEPT_STARTS + 2
+    assert len(list(folder.glob("logs/*.log"))) == jobs.KEPT_STARTS
     assert (folder / "logs/latest").read_text() == f"start {number}\n"
     assert {path.stat().st_mode & 0o077 for path in (folder, *folder.glob("logs/*.log"))} == {0}
 
@@ -90,7 +90,7 @@ def test_the_command_gets_its_path_folder_and_variables(process_service, install
 
 def test_a_secret_in_the_command_is_in_no_command_line(process_service, folder):
     process_service("KEY=swordfish sleep 60").start()
-    [start] = starts.recorded(folder / "logs")
+    start = jobs.Job(folder).latest()
     eventually(lambda: "sleep" in {member.name for member in start.members()})
     assert not any("swordfish" in " ".join(member.argv()) for member in start.members())
 
@@ -135,7 +135,7 @@ def test_a_server_put_in_the_background_is_still_the_services(process_service, f
     service = process_service(f"{escape} sh -c 'echo $$; exec sleep 60' &")
     process = printed_process(service)
     eventually(lambda: process.argv()[0] == "sleep" and (process.environment() or "env" in escape))
-    eventually(lambda: not starts.recorded(folder / "logs")[0].is_led())
+    eventually(lambda: not jobs.Job(folder).runs())
     assert service.status().running
     service.stop()
     assert not process.is_alive()
@@ -151,7 +151,7 @@ def test_ray_alone_is_a_server_only_on_a_worker(process_service, folder, tmp_pat
     command = f"{raylet} -c 'echo $$; read line <{tmp_path}/never' &"
     service = process_service(command, listens=listens)
     printed_process(service)
-    eventually(lambda: not starts.recorded(folder / "logs")[0].is_led())
+    eventually(lambda: not jobs.Job(folder).runs())
     assert service.status().running is not listens
 
 
@@ -201,9 +201,9 @@ def test_a_reused_pid_is_never_killed(process_service, folder, other):
     with subprocess.Popen(["sleep", "60"], start_new_session=True) as stranger:
         ticks = procfs.find(stranger.pid).start_ticks - (other == "start time")
         boot = "0-0" if other == "boot" else procfs.boot_id()
-        start = starts.Start(folder / "logs", 1, procfs.Process(stranger.pid, ticks), boot)
+        start = jobs.Start(folder, 1, procfs.Process(stranger.pid, ticks), boot)
         start.folder.mkdir(parents=True)
-        start.log.touch()
+        start.record.touch()
         assert not process_service().status().running
         process_service().stop()
         assert stranger.poll() is None

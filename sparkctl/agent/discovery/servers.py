@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from ..errors import AgentError
 from ..services import ports, procfs
+from ..services.jobs import MARKER
 from ..services.procfs import Process
-from ..services.starts import MARKER
 from . import commandline, launchers
 from .findings import Server
 

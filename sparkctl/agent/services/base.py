@@ -9,7 +9,7 @@ from ..settings import ServiceSettings
 
 
 class Service(ABC):
-    """Keeps nothing in memory: the agent, its successor and the guard each make their own.
+    """Keeps its records on the disk: the agent, its successor and the guard each make their own.
 
     Every method has a deadline, and raises `AgentError` for what a person can mend.
     """

@@ -1,4 +1,9 @@
-"""A server that the user's own commands stop and start: Compose, a launcher, a script."""
+"""A server that the user's own commands stop and start: Compose, a launcher, a script.
+
+`start` may stay in the foreground or return at once, long before there is a port or even a
+container. So a start counts as running until it has failed, or until a server that was seen has
+gone. Looking adds to the start's facts, and changes nothing else.
+"""
 
 from __future__ import annotations
 
@@ -14,25 +19,28 @@ from .. import docker, shell
 from ..errors import AgentError
 from ..messages import CommandResult, ServiceStatus
 from ..settings import CommandSettings, Launch
-from . import log_sources, logs, memory, procfs
+from . import logs, memory, procfs
 from .base import Service
-from .command_status import Observer
-from .job import as_really_run
+from .inside_container import ContainerProcesses, container_output, file_in_container
+from .jobs import COMMAND, Start, as_really_run
 from .launcher import Launcher
-from .logfile import LogFile, Mark
-from .occupants import Occupants
-from .ports import Port
+from .logs import LogFile, Mark
+from .ports import Listener, Port
 from .procfs import Process
-from .starts import Start
+from .server_processes import examined, is_vllm, may_be_server
 from .stopping import terminate, wait_until
 from .weights import missing_weights
 
 # By the environment, so that `ps` shows no secret and `pkill -f` doesn't find its own shell.
-_RUN = 'eval "unset SPARKCTL_COMMAND; $SPARKCTL_COMMAND"'
+_RUN = f'eval "unset {COMMAND}; ${COMMAND}"'
 _STOP_ALLOWANCE = 300
 _STATUS_TIMEOUT = 60
 _LOG_TIMEOUT = 120
 _QUICK_RETURN = 0.5
+IDLE_PATIENCE = 60
+"""Seconds for which a start that has returned may show no sign of a server."""
+STATUS_PATIENCE = 10
+"""Seconds before the user's `status` is believed."""
 
 
 class CommandService(Service):
@@ -41,9 +49,6 @@ class CommandService(Service):
         self._cwd = os.path.expanduser(settings.cwd) if settings.cwd else None
         self._port = Port(launch)
         self._launcher = Launcher(settings, launch, folder)
-        self._observer = Observer(
-            settings, self._launcher, self._port, not launch.listens, self._ask_status
-        )
 
     def check(self) -> None:
         settings = self._settings
@@ -68,7 +73,9 @@ class CommandService(Service):
 
     def restart_obstacles(self) -> list[str]:
         container = self._container()
-        server = Occupants.of(container).everyone if container else self._server_processes()
+        server = (
+            ContainerProcesses.of(container).everyone if container else self._server_processes()
+        )
         return [*self._launcher.line.obstacles(), *missing_weights(server)]
 
     def running_settings(self) -> CommandSettings | None:
@@ -79,7 +86,10 @@ class CommandService(Service):
         return replace(self._settings, start=real.text, cwd=real.cwd, env=dict(real.env))
 
     def status(self) -> ServiceStatus:
-        return self._observer.status()
+        if self._settings.container:
+            return self._status_in_container(self._settings.container)
+        status, start = self._status_on_host(), self._launcher.current()
+        return examined(status, start.members, self._port) if start else status
 
     def stop(self) -> None:
         container = self._container()
@@ -110,6 +120,7 @@ class CommandService(Service):
         memory.make_room(self._settings, self._folder)
         self._launcher.begin(self._mark(), since=time.time())
         if not self._settings.container and (start := self._launcher.current()):
+            examined(ServiceStatus(True, start.id), start.members, self._port)
             # A server that dies at once must be seen first, or it would seem to be loading.
             wait_until(lambda: self._has_shown_a_server(start), _QUICK_RETURN)
 
@@ -119,11 +130,103 @@ class CommandService(Service):
     def log_tail(self, lines: int) -> list[str]:
         return logs.tail(self._log(lines), lines)
 
+    # Whether it runs
+
+    def _left_a_server(self, start: Start) -> bool:
+        """Whether `start` has returned, and left what looks like vLLM in the background."""
+        members = start.members() if start.exit_code() == 0 else set()
+        found = any(map(may_be_server, members))
+        if found:
+            self._launcher.facts.add("server")
+        return found
+
+    def _status_on_host(self) -> ServiceStatus:
+        facts, start = self._launcher.facts, self._launcher.current()
+        said, listeners = self._ask_status(), self._port.listeners()
+        serving = bool(listeners) if said is None else said
+        socket = min(listeners, key=lambda each: each.inode, default=None)
+        if start and serving:
+            facts.add("server")
+        if start and socket:
+            facts.add("socket", socket.file)
+            if not start.is_leader_alive() and facts.get("socket") != socket.file:
+                start = None  # Somebody has restarted it since.
+        if start and (serving or self._is_loading(start, told=said is not None)):
+            return ServiceStatus(True, start.id, start.leader.started_at(), detail="running")
+        if serving:
+            start_id = f"{socket.file}@{procfs.boot_id()}" if socket else None
+            started_at = _held_since(socket) if socket else None
+            return ServiceStatus(True, start_id, started_at, detail="started by somebody else")
+        start_id, foreign = start.id if start else None, self._port.foreign()
+        return ServiceStatus(False, start_id, foreign=foreign, detail=self._launcher.ending())
+
+    def _is_loading(self, start: Start, told: bool) -> bool:
+        if start.is_leader_alive() or self._left_a_server(start):
+            return True
+        if start.exit_code() != 0 or self._launcher.facts.has("server"):
+            return False
+        if not self._settings.start:
+            return True  # The head takes its time, and is watched itself.
+        age = time.time() - start.leader.started_at()
+        if told:
+            return age < STATUS_PATIENCE
+        return age < IDLE_PATIENCE or _may_load_elsewhere(start)
+
+    def _status_in_container(self, name: str) -> ServiceStatus:
+        # In this order, a container that has just appeared or gone is never judged by a launch
+        # that had not yet ended when we looked.
+        start, container = self._launcher.current(), docker.find(name)
+        if container is None or not container.is_up:
+            return self._status_without_container(start, container)
+        processes = ContainerProcesses.of(container)
+        if start:
+            self._launcher.facts.add("container")
+            if any(map(is_vllm, processes.everyone)):
+                self._launcher.facts.add("server")
+        running = container.state == "running" and self._serves(processes, start)
+        idle = container.state == "running" and not running
+        status = ServiceStatus(
+            running,
+            start_id=start.id if start else container.run_id,
+            started_at=container.started_at,
+            restarts=container.restarts,
+            foreign=processes.foreign(self._port),
+            detail=container.describe() + (f", but {self._launcher.ending()}" if idle else ""),
+        )
+        return examined(status, lambda: ContainerProcesses.of(container).everyone, self._port)
+
+    def _serves(self, processes: ContainerProcesses, start: Start | None) -> bool:
+        said = self._ask_status()
+        if processes.serve(not self._launch.listens) if said is None else said:
+            return True
+        if start is None or start.exit_code() or self._launcher.facts.has("server"):
+            return False
+        young = time.time() - processes.container.started_at < IDLE_PATIENCE
+        return young or not self._settings.start or bool(start.members())
+
+    def _status_without_container(
+        self, start: Start | None, container: docker.Container | None
+    ) -> ServiceStatus:
+        if start and not start.exit_code():
+            detail = "starting" if self._settings.start else "waiting for the head to start it"
+            return ServiceStatus(True, start.id, start.leader.started_at(), detail=detail)
+        latest = self._launcher.job.latest()
+        found = container.describe() if container else f"no container {self._settings.container}"
+        return ServiceStatus(
+            False,
+            start_id=latest.id if latest else None,
+            restarts=container.restarts if container else 0,
+            foreign=self._port.foreign(),
+            detail=f"{found}; {self._launcher.ending()}",
+        )
+
     def _has_shown_a_server(self, start: Start) -> bool:
         if start.exit_code() == 0 and self._ask_status():
-            self._launcher.notes.add("server")
+            self._launcher.facts.add("server")
             return True
-        return self._observer.left_a_server(start)
+        return self._left_a_server(start)
+
+    # The user's commands, and stopping
 
     def _container(self) -> docker.Container | None:
         return docker.find(self._settings.container) if self._settings.container else None
@@ -133,7 +236,7 @@ class CommandService(Service):
 
     def _environment(self, command: str) -> dict[str, str]:
         enter = f"cd -- {shlex.quote(self._cwd)} || exit\n" if self._cwd else ""
-        return {**self._launcher.variables, "SPARKCTL_COMMAND": enter + command}
+        return {**self._launcher.variables, COMMAND: enter + command}
 
     def _ask_status(self) -> bool | None:
         if not self._settings.status:
@@ -155,7 +258,7 @@ class CommandService(Service):
         """What `stop` left running, a restart loop included; then wait for `--rm` to finish."""
         container = self._container()
         if container and container.is_up:
-            Occupants.of(container).stop(self._settings.stop_timeout)
+            ContainerProcesses.of(container).stop(self._settings.stop_timeout)
         if container and container.throwaway and container.state != "created":
             wait_until(lambda: docker.find(container.name) is None, docker.TIMEOUT)
 
@@ -174,17 +277,19 @@ class CommandService(Service):
             # vLLM's engine outlives a parent that was killed, and keeps its memory.
             terminate(lambda: [process for process in server if process.is_alive()], timeout)
 
+    # Its log
+
     def _mark(self) -> Mark:
         with contextlib.suppress(AgentError, OSError):  # There may be no log before a start.
             if self._settings.log_file:
                 return LogFile(self._log_path(self._settings.log_file)).mark()
             if self._settings.log_command or self._settings.container_log:
-                return log_sources.mark_of(self._whole_log(self._container()))
+                return logs.mark_of(self._whole_log(self._container()))
         return Mark()
 
     def _log(self, lines: int | None) -> Iterator[bytes]:
         container, status = self._container(), self.status()
-        latest, mark = self._launcher.job.latest(), self._launcher.notes.mark()
+        latest, mark = self._launcher.job.latest(), self._launcher.facts.mark()
         ours = latest is not None and (not status.running or status.start_id == latest.id)
         if ours:
             yield from self._launcher.job.output()
@@ -192,15 +297,15 @@ class CommandService(Service):
             yield from self._container_output(container, lines)
         if self._settings.log_file:
             yield from LogFile(self._log_path(self._settings.log_file), mark).chunks()
-        yield from log_sources.since(mark, self._whole_log(container))
+        yield from logs.after_mark(mark, lambda: self._whole_log(container))
 
     def _container_output(
         self, container: docker.Container | None, lines: int | None
     ) -> Iterator[bytes]:
-        began = self._launcher.notes.began()
+        began = self._launcher.facts.began()
         if container and (container.is_up or container.started_at >= began):
             try:
-                yield from log_sources.output(container, began, lines)
+                yield from container_output(container, began, lines)
             except AgentError:
                 if self._container():
                     raise
@@ -213,7 +318,19 @@ class CommandService(Service):
             env = self._environment(self._settings.log_command)
             yield from shell.stream(["/bin/sh", "-c", f"{_RUN}; true"], _LOG_TIMEOUT, env)
         elif container and self._settings.container_log:
-            yield from log_sources.file_inside(container, self._settings.container_log)
+            yield from file_in_container(container, self._settings.container_log)
 
     def _log_path(self, name: str) -> Path:
         return Path(self._cwd or "", os.path.expanduser(name))
+
+
+def _may_load_elsewhere(start: Start) -> bool:
+    """tmux, systemd and Docker run the server for `start`, and not as its child."""
+    if procfs.find(1) is None:
+        return True  # Other users' processes are hidden.
+    later = (each for each in procfs.processes() if each.start_ticks >= start.leader.start_ticks)
+    return any(each.pid != os.getpid() and may_be_server(each) for each in later)
+
+
+def _held_since(socket: Listener) -> float | None:
+    return min((process.started_at() for process in socket.holders()), default=None)

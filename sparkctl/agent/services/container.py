@@ -11,12 +11,13 @@ from .. import docker
 from ..errors import AgentError
 from ..messages import ServiceStatus
 from ..settings import ContainerSettings, Launch
-from . import log_sources, logs, memory
+from . import logs, memory
 from .base import Service
-from .logfile import Mark
-from .notes import Notes
-from .occupants import Occupants, is_idle, pid_inside
+from .inside_container import ContainerProcesses, container_output, file_in_container, pid_inside
+from .jobs import StartFacts
+from .logs import Mark
 from .ports import Port
+from .server_processes import examined, is_idle
 from .start_line import FILES_VARIABLE, StartLine, refuse_play_keys, with_arguments
 from .weights import missing_weights
 
@@ -34,11 +35,11 @@ class ContainerService(Service):
     def __init__(self, settings: ContainerSettings, launch: Launch, folder: Path) -> None:
         self._settings, self._launch, self._folder = settings, launch, folder
         self._port = Port(launch)
-        self._notes = Notes(folder)
+        self._facts = StartFacts(folder)
 
     def check(self) -> None:
         container = docker.require(self._settings.name)
-        first = Occupants.of(container).first
+        first = ContainerProcesses.of(container).first
         if first and is_idle(first) and not self._settings.command:
             raise AgentError(
                 f"container {container.name} only idles by itself, so a restart would not bring "
@@ -52,42 +53,43 @@ class ContainerService(Service):
 
     def restart_obstacles(self) -> list[str]:
         container = docker.find(self._settings.name)
-        return missing_weights(Occupants.of(container).everyone if container else ())
+        return missing_weights(ContainerProcesses.of(container).everyone if container else ())
 
     def status(self) -> ServiceStatus:
         container = docker.find(self._settings.name)
         if container is None:
             detail = f"there is no container {self._settings.name}"
             return ServiceStatus(False, foreign=self._port.foreign(), detail=detail)
-        occupants = Occupants.of(container)
-        running = self._serves(occupants)
+        processes = ContainerProcesses.of(container)
+        running = self._serves(processes)
         detail = container.describe()
         if container.state == "running" and not running:
             advice = "" if self._settings.command else ". If you start it by exec, set `command`"
             detail += f", but no server runs in it{advice}"
-        return ServiceStatus(
+        status = ServiceStatus(
             running,
             start_id=container.run_id if container.started_at else None,
             started_at=container.started_at or None,
             restarts=container.restarts,
-            foreign=occupants.foreign(self._port),
+            foreign=processes.foreign(self._port),
             detail=detail,
         )
+        return examined(status, lambda: ContainerProcesses.of(container).everyone, self._port)
 
     def stop(self) -> None:
         container = docker.find(self._settings.name)
         if container and container.is_up:
-            Occupants.of(container).stop(self._settings.stop_timeout)
+            ContainerProcesses.of(container).stop(self._settings.stop_timeout)
 
     def start(self) -> None:
         container = docker.require(self._settings.name)
         if container.is_up:
-            if self._serves(Occupants.of(container)):
+            if self._serves(ContainerProcesses.of(container)):
                 return
             self.stop()  # An engine may have outlived its parent.
         self._port.require_free()
         memory.make_room(self._settings, self._folder)
-        self._notes.begin(self._mark(container))
+        self._facts.begin(self._mark(container))
         docker.start(container)
         if self._settings.command:
             self._exec(self._settings.command)
@@ -98,16 +100,16 @@ class ContainerService(Service):
     def log_tail(self, lines: int) -> list[str]:
         return logs.tail(self._log(lines), lines)
 
-    def _serves(self, occupants: Occupants) -> bool:
-        if occupants.container.state != "running":
+    def _serves(self, processes: ContainerProcesses) -> bool:
+        if processes.container.state != "running":
             return False
         if self._settings.command:
-            return occupants.visitors().serve(headless=not self._launch.listens)
-        return occupants.serve(headless=True)  # Its own command may be Ray, so helpers count.
+            return processes.started_by_exec().serve(headless=not self._launch.listens)
+        return processes.serve(headless=True)  # Its own command may be Ray, so helpers count.
 
     def _exec(self, command: str) -> None:
         container = docker.require(self._settings.name)
-        first = Occupants.of(container).first
+        first = ContainerProcesses.of(container).first
         output = f"/proc/{(first and pid_inside(first)) or 1}/fd/1"
         script = ["sh", "-c", _EXEC, "sparkctl", output, os.path.dirname(self._launch.vllm_python)]
         env = {"SPARKCTL_COMMAND": with_arguments(command, self._launch), "PYTHONUNBUFFERED": "1"}
@@ -127,17 +129,17 @@ class ContainerService(Service):
     def _mark(self, container: docker.Container) -> Mark:
         with contextlib.suppress(AgentError, OSError):  # A full disk must not stop a start.
             if path := self._settings.container_log:
-                return log_sources.mark_of(log_sources.file_inside(container, path))
+                return logs.mark_of(file_in_container(container, path))
         return Mark()
 
     def _log(self, lines: int | None) -> Iterator[bytes]:
         container = docker.find(self._settings.name)
         if container is None:
             return
-        yield from log_sources.output(container, self._notes.began(), lines)
+        yield from container_output(container, self._facts.began(), lines)
         if path := self._settings.container_log:
-            whole = log_sources.file_inside(container, path)
-            yield from log_sources.since(self._notes.mark(), whole)
+            mark = self._facts.mark()
+            yield from logs.after_mark(mark, lambda: file_in_container(container, path))
 
 
 def _readable_by_all(member: tarfile.TarInfo) -> tarfile.TarInfo:

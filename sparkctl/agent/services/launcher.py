@@ -1,24 +1,19 @@
 """The latest start that the `command` kind made: the user's launcher, and its log's recorder."""
 
 import dataclasses
-import inspect
 import json
-import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..settings import CommandSettings, Launch
-from .job import Job, environment
-from .logfile import Mark
-from .notes import Notes
-from .occupants import is_vllm
+from . import log_recorder
+from .jobs import RUN_SOURCE, Job, Start, StartFacts, environment, source_environment
+from .logs import Mark
 from .procfs import Process
+from .server_processes import is_vllm
 from .start_line import StartLine, files_variable, with_arguments
-from .starts import Start
 from .stopping import terminate, wait_until
 
-_RECORDER = 'exec "$SPARKCTL_PYTHON" -I -S -c "import os;exec(os.environ[\'SPARKCTL_SOURCE\'])"'
 _FLUSH_TIMEOUT = 15
 
 
@@ -29,7 +24,7 @@ class Launcher:
         self.variables = settings.env | files_variable(launch, folder)
         env = environment(self.variables, "" if settings.container else launch.vllm_python)
         self.line = StartLine(settings.start or "true", settings.cwd, env)
-        self.notes = Notes(folder)
+        self.facts = StartFacts(folder)
         self.job = Job(folder / "launcher")
         self.recorder = Job(folder / "recorder")
 
@@ -37,39 +32,34 @@ class Launcher:
         """The container of this start is the first one to start after `since`."""
         settings = self._settings
         _end(self.recorder, 0, settings.stop_timeout)
-        self.notes.begin(mark)
+        self.facts.begin(mark)
         self.job.start(
             dataclasses.replace(self.line, text=with_arguments(self.line.text, self._launch))
         )
         if settings.container and (start := self.job.latest()):
-            from . import recorder
-
             pid = start.leader.pid if settings.start else None
-            orders = recorder.Orders(settings.container, settings.container_log, since, pid)
-            env = {
-                "SPARKCTL_PYTHON": sys.executable,
-                "SPARKCTL_SOURCE": inspect.getsource(recorder),
-                "SPARKCTL_ORDERS": json.dumps(dataclasses.asdict(orders)),
-            }
-            self.recorder.start(StartLine(_RECORDER, "/", {**os.environ, **env}))
+            orders = log_recorder.Orders(settings.container, settings.container_log, since, pid)
+            added = {"SPARKCTL_ORDERS": json.dumps(dataclasses.asdict(orders))}
+            env = source_environment(log_recorder, added)
+            self.recorder.start(StartLine(f"exec {RUN_SOURCE}", "/", env))
 
     def current(self) -> Start | None:
         """The launcher's start, unless sparkctl has stopped it or its container has ended."""
         start = self.job.latest()
-        if start is None or not start.is_of_this_boot() or self.notes.has("stopped"):
+        if start is None or not start.is_of_this_boot() or self.facts.has("stopped"):
             return None
         return start if self.recorder.runs() or not self._settings.container else None
 
     def end(self, had_container: bool) -> None:
         """A launcher in the foreground may clean up after its container: let it finish first."""
         timeout = self._settings.stop_timeout
-        self.notes.add("stopped")
+        self.facts.add("stopped")
         _end(self.job, timeout if had_container else 0, timeout)
         _end(self.recorder, _FLUSH_TIMEOUT if had_container else 0, timeout)
 
     def saved_log(self) -> Iterator[bytes]:
         """The recorder writes it in the moments after the container's end."""
-        if self.notes.has("container"):
+        if self.facts.has("container"):
             wait_until(lambda: not self.recorder.runs() or self.job.runs(), _FLUSH_TIMEOUT)
         return self.recorder.output()
 
@@ -81,13 +71,13 @@ class Launcher:
             return "not started since the host rebooted"
         if code := start.exit_code():
             return f"`start` exited with code {code}"
-        return "stopped" if self.notes.has("stopped") else "the server has ended"
+        return "stopped" if self.facts.has("stopped") else "the server has ended"
 
 
 def _end(job: Job, patience: float, timeout: float) -> None:
     """Give it time to end by itself, and then end it and what it left behind."""
     if latest := job.latest():
-        wait_until(lambda: not latest.is_led(), patience)
+        wait_until(lambda: not latest.is_leader_alive(), patience)
         terminate(lambda: _remains(latest), timeout)
 
 

@@ -91,6 +91,13 @@ def listeners(port: int | None = None) -> list[Listener]:
     return [each for each in found if port in (None, each.port)]
 
 
+def address_held_by(processes: Collection[Process]) -> str | None:
+    """Of any socket on which one of them listens."""
+    files = {file for process in processes for file in process.open_files() or ()}
+    held = (each for each in (listeners() if files else ()) if each.file in files)
+    return next((f"{each.address}, port {each.port}" for each in held), None)
+
+
 def _ask_kernel(family: int) -> Iterator[Listener]:
     """By sock_diag(7), as `ss` does: the tables in /proc walk every connection too, and slowly."""
     request = struct.pack("=BBxxI48x", family, socket.IPPROTO_TCP, 1 << int(_LISTEN, 16))

@@ -15,12 +15,10 @@ from ..messages import ServiceStatus
 from ..settings import Launch, ManagedSettings, ProcessSettings, RestartSettings
 from . import memory, procfs
 from .base import Service
-from .job import Job, as_really_run, environment
-from .logfile import LogFile
-from .occupants import is_helper
+from .jobs import Job, Start, as_really_run, environment
 from .ports import Port
+from .server_processes import examined, is_helper
 from .start_line import StartLine, files_variable, with_arguments
-from .starts import Start
 from .stopping import terminate, wait_until
 from .weights import missing_weights
 
@@ -57,13 +55,14 @@ class DetachedProcess(Service, Generic[Settings]):
             detail = "sparkctl has not started it"
             return ServiceStatus(False, foreign=self._port.foreign(), detail=detail)
         running = self._is_running(start)
-        return ServiceStatus(
+        status = ServiceStatus(
             running,
             start_id=start.id,
             started_at=start.leader.started_at() if start.is_of_this_boot() else None,
             foreign=self._port.foreign(start.members),
             detail=f"process group {start.leader.pid}" if running else _ending(start),
         )
+        return examined(status, start.members, self._port)
 
     def stop(self) -> None:
         if start := self._job.latest():
@@ -78,18 +77,20 @@ class DetachedProcess(Service, Generic[Settings]):
         memory.make_room(self._settings, self._folder)
         line = self._line()
         self._job.start(replace(line, text=with_arguments(line.text, self._launch)))
+        if start := self._job.latest():  # A loop's first turn may be over before anybody asks.
+            examined(ServiceStatus(True, start.id), start.members, self._port)
 
     def search_log(self, patterns: Sequence[str], limit: int) -> dict[str, list[str]]:
         if start := self._job.latest():
-            return LogFile(start.log).search(patterns, limit)
+            return start.log().search(patterns, limit)
         return {pattern: [] for pattern in patterns}
 
     def log_tail(self, lines: int) -> list[str]:
         start = self._job.latest()
-        return LogFile(start.log).tail(lines) if start else []
+        return start.log().tail(lines) if start else []
 
     def _is_running(self, start: Start) -> bool:
-        if start.is_led():
+        if start.is_leader_alive():
             return True
         if start.exit_code() == 0 and start.is_of_this_boot():
             # A script that puts the server in the background ends well, and leaves it loading.

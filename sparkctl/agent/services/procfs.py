@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pwd
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ class Process:
     parent: int = field(default=0, compare=False)
     session: int = field(default=0, compare=False)
     flags: int = field(default=0, compare=False)
+    is_asleep: bool = field(default=False, compare=False)
 
     @property
     def exiting(self) -> bool:
@@ -107,7 +109,7 @@ def find(pid: int) -> Process | None:
         return None
     name = head.partition(b"(")[2].decode(errors="replace")
     parent, session, flags = int(fields[1]), int(fields[3]), int(fields[6])
-    return Process(pid, int(fields[19]), name, parent, session, flags)
+    return Process(pid, int(fields[19]), name, parent, session, flags, fields[0] == b"S")
 
 
 def processes() -> list[Process]:
@@ -132,8 +134,6 @@ def boot_id() -> str:
 
 
 def user_name(uid: int) -> str:
-    import pwd
-
     try:
         return pwd.getpwuid(uid).pw_name
     except KeyError:

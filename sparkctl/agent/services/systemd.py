@@ -15,8 +15,9 @@ from ..shell import run
 from . import memory, procfs
 from .base import Service
 from .journal import Journal
-from .logfile import LogFile, Mark
+from .logs import LogFile, Mark
 from .ports import Port
+from .server_processes import examined
 from .start_line import StartLine, is_gone, refuse_play_keys
 from .stopping import KILL_TIMEOUT, wait_until
 from .systemctl import TIMEOUT, Systemctl, UnitDefinition, UnitState
@@ -68,7 +69,7 @@ class SystemdService(Service):
 
     def status(self) -> ServiceStatus:
         state = self._systemctl.show()
-        return ServiceStatus(
+        status = ServiceStatus(
             _is_running(state),
             start_id=state.invocation or None,
             started_at=state.started_at,
@@ -76,6 +77,7 @@ class SystemdService(Service):
             foreign=self._port.foreign(lambda: _members(state) or _members(self._systemctl.show())),
             detail=_describe(state),
         )
+        return examined(status, lambda: _members(state), self._port)
 
     def stop(self) -> None:
         state = self._systemctl.show()

@@ -1,4 +1,4 @@
-"""The processes in a container, as the host sees them.
+"""A container's processes and logs, as the host sees them.
 
 Launchers keep a container alive with `sleep infinity` and run vLLM beside it, so a running
 container does not mean a running server. Any process that is not known to be idle counts as the
@@ -8,7 +8,8 @@ server: a slow rollback is better than a false one.
 from __future__ import annotations
 
 import contextlib
-import re
+import io
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,44 +17,22 @@ from .. import docker
 from . import procfs
 from .ports import Port
 from .procfs import Process
+from .server_processes import is_helper, is_idle, is_vllm
 from .stopping import KILL_TIMEOUT, wait_until
 
-_VLLM = re.compile(r"\bvllm +serve\b|\bvllm\.entrypoints\b")
-_IDLE = re.compile(
-    r"""
-      \bsleep\ (inf\w*|\d+d|\d{4,})$
-    | \btail\ (.*\ )?-[fF]\b
-    | (^|/|--\ )earlyoom\b
-    | (^|/|--\ |\|\ )-?(ba|da|z)?sh(\ (-[il]+|--noprofile|--norc))*$  # sparkrun pipes into one
-    | \ sparkctl-visit$
-    """,
-    re.VERBOSE,
-)
-# These outlive a crashed server, and serve nothing without it.
-_HELPER = re.compile(r"^VLLM::|from multiprocessing\.|^ray::|\bray start\b|-packages/ray/")
-
-
-def is_vllm(process: Process) -> bool:
-    return bool(_VLLM.search(_title(process)))
-
-
-def is_helper(process: Process) -> bool:
-    return bool(_HELPER.search(_title(process)))
-
-
-def is_idle(process: Process) -> bool:
-    return not is_vllm(process) and bool(_IDLE.search(_title(process)))
+_EARLY_LINES = 5
+"""Seconds. Older engines take a container's start time after it has begun to write."""
 
 
 @dataclass(frozen=True)
-class Occupants:
+class ContainerProcesses:
     container: docker.Container
     first: Process | None
     """None when the host may not see into the container."""
     everyone: frozenset[Process]
 
     @classmethod
-    def of(cls, container: docker.Container) -> Occupants:
+    def of(cls, container: docker.Container) -> ContainerProcesses:
         first = procfs.find(container.pid) if container.pid else None
         later = [p for p in procfs.processes() if first and p.start_ticks >= first.start_ticks]
         inside = frozenset(p for p in later if any(container.id in group for group in p.cgroups()))
@@ -65,17 +44,17 @@ class Occupants:
             return self.container.is_up
         return any(not is_idle(p) and (headless or not is_helper(p)) for p in self.everyone)
 
-    def visitors(self) -> Occupants:
+    def started_by_exec(self) -> ContainerProcesses:
         """Without the container's own daemons, for a server that is started by `docker exec`."""
         own = procfs.with_descendants(filter(None, [self.first]), self.everyone)
         guests = frozenset(p for p in self.everyone if p not in own or is_vllm(p))
-        return Occupants(self.container, self.first, guests)
+        return ContainerProcesses(self.container, self.first, guests)
 
     def foreign(self, port: Port) -> str | None:
         # A published port is held by Docker's proxy, and Docker refuses to share it.
         if self.container.is_up and not (self.container.host_network and self.first):
             return None
-        return port.foreign(lambda: Occupants.of(self.container).everyone)
+        return port.foreign(lambda: ContainerProcesses.of(self.container).everyone)
 
     def stop(self, timeout: float) -> None:
         """`docker stop` signals only the first process, and `sleep` would sit out the timeout."""
@@ -103,5 +82,19 @@ def pid_inside(process: Process) -> str | None:
     return None
 
 
-def _title(process: Process) -> str:
-    return " ".join(process.argv()).strip()
+def container_output(
+    container: docker.Container, asked_at: float, lines: int | None
+) -> Iterator[bytes]:
+    """`asked_at` is when sparkctl last started it. With `lines`, the end is enough."""
+    bounds = (container.started_at - _EARLY_LINES, container.finished_at, asked_at)
+    since = max(bound for bound in bounds if bound <= container.started_at)
+    if lines is not None and container.restarts:
+        since = asked_at  # The cause of a restart loop is in the run before.
+    return docker.log(container, max(since, 1), lines)
+
+
+def file_in_container(container: docker.Container, path: str) -> Iterator[bytes]:
+    """Nothing, until the server has made the file, or once the container is being removed."""
+    with contextlib.suppress(docker.DockerError), docker.open_file(container, path) as found:
+        while found and (chunk := found[1].read(io.DEFAULT_BUFFER_SIZE)):
+            yield chunk

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sparkctl.agent.services.occupants import Occupants
+from sparkctl.agent.services.inside_container import ContainerProcesses
 
 SPARKRUN = (
     "bash -c printf %s c2xlZXAgaW5maW5pdHk= | base64 -d -- | bash --noprofile --norc",
@@ -23,7 +23,7 @@ class Titled(SimpleNamespace):
 
 def serves(titles, headless=False):
     processes = [Titled(title=title) for title in titles]
-    return Occupants(None, processes[0], frozenset(processes)).serve(headless)
+    return ContainerProcesses(None, processes[0], frozenset(processes)).serve(headless)
 
 
 @pytest.mark.parametrize(
