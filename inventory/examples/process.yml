@@ -12,5 +12,5 @@ sparks:
       cwd: "~"
       env:
         HF_HOME: /data/huggingface
-      # 0.7 of a Spark's memory must be free at each start.
+      # Wait at each start for the 0.7 of a Spark's memory that the server uses.
       free_memory_gib: 85

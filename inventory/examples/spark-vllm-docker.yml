@@ -14,12 +14,11 @@ pair:
         stop: ./launch-cluster.sh stop
         container: vllm_node
         image: vllm-node
-        drop_caches: true
     # A worker has no `start`. sparkctl watches its container, reads its log and checks its files.
     spark2:
       ansible_host: 192.0.2.12
       vllm_rank: 1
-      vllm_service: {kind: command, container: vllm_node, image: vllm-node, drop_caches: true}
+      vllm_service: {kind: command, container: vllm_node, image: vllm-node}
   vars:
     ansible_user: me
     vllm_cluster: pair

@@ -6,7 +6,7 @@ sparks:
       ansible_host: 192.0.2.11
       ansible_become: true
       vllm_python: /opt/vllm/bin/python
-      vllm_service: {kind: systemd, unit: vllm, drop_caches: true}
+      vllm_service: {kind: systemd, unit: vllm}
     # A system unit, and a venv of your own: only systemctl and journalctl run through sudo.
     spark2:
       ansible_host: 192.0.2.12

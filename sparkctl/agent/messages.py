@@ -56,6 +56,8 @@ class HttpReply:
     """It ran out of time. `body` and `line_times` have what came until then."""
     began: float = 0
     """In a replay, the seconds from its start until this request was sent."""
+    misconfigured: bool = False
+    """No waiting will bring an answer: the URL, or the trust in its certificate, is wrong."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ class RestartSettings:
     memory_timeout: float = 120
     """Seconds to wait for memory at the most; the start is then tried anyway."""
     drop_caches: bool = False
-    """Drop the page cache before each start: on unified memory, vLLM may count it as used."""
+    """Drop the page cache before each start, for a server that counts it as used memory."""
 
     def __post_init__(self) -> None:
         for name in ("stop_timeout", "free_memory_gib", "memory_timeout"):
@@ -196,6 +196,8 @@ class Launch:
     url: str = "http://127.0.0.1:8000"
     state_dir: str = field(default="~/.local/state/sparkctl", compare=False)
     cache_root: str = field(default="~/.cache/vllm", compare=False)
+    ca_file: str | None = field(default=None, compare=False)
+    """On the host. The certificates to trust for an https `url`, instead of the system's."""
     service: ServiceSettings | ManagedSettings | None = None
     listens: bool = True
     """False on the headless ranks of a multi-node server, which have no HTTP port."""

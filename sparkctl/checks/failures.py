@@ -13,9 +13,10 @@ BUSY = (429, 503)
 class ProbeFailed(Exception):
     """A request got no usable answer. `status` is 0 when it got none at all."""
 
-    def __init__(self, message: str, status: int) -> None:
+    def __init__(self, message: str, status: int, *, misconfigured: bool = False) -> None:
         super().__init__(message)
         self.status = status
+        self.misconfigured = misconfigured
 
     @property
     def unauthorized(self) -> bool:
@@ -35,7 +36,8 @@ def checked(path: str, reply: HttpReply) -> HttpReply:
     if reply.status == 200:
         return reply
     if reply.status == 0:
-        raise ProbeFailed(f"{path} gave no answer: {one_line(reply.error)}", 0)
+        message = f"{path} gave no answer: {one_line(reply.error)}"
+        raise ProbeFailed(message, 0, misconfigured=reply.misconfigured)
     try:
         reason = str(json.loads(reply.body)["error"]["message"])
     except (ValueError, KeyError, TypeError):

@@ -13,6 +13,9 @@ from sparkctl.errors import Refused
 _RUNNING_SERVER_TIMEOUT = 10
 # The kernel gives the boot time, from which a process's start is reckoned, in whole seconds.
 _CLOCK_SLACK = 2
+_URL_HINT = (
+    "Check vllm_url. For a certificate of your own, set vllm_ca_file to its path on the host."
+)
 _WORK = {"generate": "a completion", "embed": "an embedding", "pool": "a pooling request"}
 
 
@@ -25,6 +28,11 @@ def preflight(server: Server, config: ChecksConfig) -> None:
     try:
         read_model(server, _RUNNING_SERVER_TIMEOUT)
     except ProbeFailed as failure:
+        if failure.misconfigured:
+            raise Refused(f"the server can't be asked: {failure}", _URL_HINT) from failure
+        if not failure.status and (elsewhere := next(iter(server.status().values())).elsewhere):
+            cause = f"the server runs, but it listens on {elsewhere}, and not at vllm_url"
+            raise Refused(cause, "Correct vllm_url in the inventory.") from failure
         if failure.unauthorized:
             raise Refused(f"the server wants another API key: {failure}", KEY_HINT) from failure
         if 200 <= failure.status < 500 and not failure.busy:
@@ -73,6 +81,8 @@ def _await_answer(server: WatchedServer, timeout: float) -> Verdict | None:
         reply = server.http("/health", timeout=patience)
         if reply.status == 200:
             return server.fault()
+        if reply.misconfigured:
+            return failed(CHECK, f"the server can't be asked: {one_line(reply.error)}", _URL_HINT)
         waited = time.monotonic() - began
         if waited >= timeout:
             last = f"status {reply.status}" if reply.status else one_line(reply.error)

@@ -26,6 +26,7 @@ def launch(scope: Scope) -> Launch:
         url=_url(scope),
         state_dir=scope.word("sparkctl_state_dir") or Launch.state_dir,
         cache_root=scope.text("vllm_cache_root") or Launch.cache_root,
+        ca_file=scope.text("vllm_ca_file") or None,
         service=_service(scope),
         listens=rank(scope) == 0,
         clustered=bool(scope.word("vllm_cluster")),

@@ -26,6 +26,8 @@ class Variables(Document):
     """The interpreter that serves. Releases go into its site-packages."""
     vllm_url: str = Launch.url
     """The server's address, as seen from the host."""
+    vllm_ca_file: str | None = None
+    """For an https URL, a PEM file on the host with the certificate to trust."""
     vllm_api_key: str | None = None
     """The key that the server was started with."""
     vllm_service: ServiceSettings | None = None

@@ -17,6 +17,7 @@ class LocalServer:
         self.folder = folder
         self.url = url
         self.api_key = api_key
+        self.ca_file = None
         self.service = self._service("false", {})
 
     def launch(self, command, env=None):
@@ -46,7 +47,7 @@ class LocalServer:
         headers = {"Content-Type": "application/json"}
         if self.api_key:
             headers["Authorization"] = f"Bearer {self.api_key}"
-        return web.request(self.url + path, data, headers, timeout)
+        return web.request(self.url + path, data, headers, timeout, self.ca_file)
 
     def http(self, path, body=None, *, timeout):
         return self.send(path, None if body is None else json.dumps(body).encode(), timeout)

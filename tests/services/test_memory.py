@@ -57,14 +57,29 @@ def test_a_start_waits_for_the_memory_that_the_last_one_found(spark):
     assert spark.wait(lambda seconds: min(10 + 2 * seconds, 120)) == pytest.approx(54, abs=1)
 
 
-def test_memory_that_another_program_took_is_waited_for_once(spark):
+def test_a_driver_that_holds_on_for_a_minute_costs_no_cache(spark):
     spark.wait(lambda _: 120)
-    assert spark.wait(lambda _: 60) == pytest.approx(memory.PATIENCE, abs=0.1)
+    assert spark.wait(lambda seconds: 10 if seconds < 60 else 120) == pytest.approx(60, abs=0.1)
+    assert memory.shortfall(spark.folder) is None
+
+
+def test_memory_that_never_returns_is_waited_for_once_and_reported(spark):
+    spark.wait(lambda _: 120)
+    assert spark.wait(lambda _: 60) == pytest.approx(RestartSettings.memory_timeout, abs=0.1)
+    assert "60.0 GiB less memory" in memory.shortfall(spark.folder)
     assert spark.wait(lambda _: 60) == 0
+    assert memory.shortfall(spark.folder) is None
+
+
+def test_a_little_that_another_program_took_is_soon_given_up(spark):
+    spark.wait(lambda _: 120)
+    assert spark.wait(lambda _: 112) == pytest.approx(memory.PATIENCE, abs=0.1)
+    assert memory.shortfall(spark.folder) is None
 
 
 def test_a_first_start_waits_while_memory_rises(spark):
-    assert spark.wait(lambda seconds: min(10 + 10 * seconds, 60)) == pytest.approx(7, abs=0.3)
+    waited = spark.wait(lambda seconds: min(10 + 10 * seconds, 60))
+    assert waited == pytest.approx(5 + memory.PATIENCE, abs=0.3)
 
 
 def test_a_stated_amount_is_waited_for_but_not_for_ever(spark):
@@ -72,6 +87,7 @@ def test_a_stated_amount_is_waited_for_but_not_for_ever(spark):
     assert late == pytest.approx(40, abs=0.1)
     never = spark.wait(lambda _: 10, free_memory_gib=100, memory_timeout=5)
     assert never == pytest.approx(5, abs=0.1)
+    assert "90.0 GiB less memory" in memory.shortfall(spark.folder)
 
 
 def test_more_than_the_host_has_is_refused_before_any_stop(process_service):

@@ -3,6 +3,7 @@ import hashlib
 import json
 import os
 import socketserver
+import ssl
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler
@@ -36,6 +37,10 @@ class Listener(socketserver.ThreadingTCPServer):
 def bind(flags):
     """Take the port. As in vLLM, connections are refused until the model is loaded."""
     listener = Listener((flags.host, flags.port), Handler, bind_and_activate=False)
+    if flags.ssl_certfile:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(flags.ssl_certfile)
+        listener.socket = context.wrap_socket(listener.socket, server_side=True)
     listener.server_bind()
     return listener
 
