@@ -23,6 +23,20 @@ from tests.support.needs import need
 
 BASE_IMAGE = "base:latest"
 """A Docker image in the guest, with python3, bash and coreutils. Only host networking works."""
+REGISTRY = "127.0.0.1:5000"
+"""In the guest, after `systemctl start docker-registry`."""
+# Both engines and the registry get the base's layer, so that no test has to move it.
+_SEED_REGISTRY = f"""\
+set -e
+systemctl start docker-registry
+docker tag {BASE_IMAGE} {REGISTRY}/standin:base
+until docker push {REGISTRY}/standin:base; do sleep 1; done
+docker rmi {REGISTRY}/standin:base
+docker="docker --host unix:///run/recent-docker.sock"
+$docker pull {REGISTRY}/standin:base
+$docker tag {REGISTRY}/standin:base {BASE_IMAGE}
+$docker rmi {REGISTRY}/standin:base
+"""
 
 
 def built_image():
@@ -34,6 +48,7 @@ def built_image():
             image.install()
             with booted(image) as first:
                 first.run(f"docker import /root/image.tar {BASE_IMAGE}", timeout=900)
+                first.run(_SEED_REGISTRY, timeout=900)
                 first.keep_changes()
             image.ready.touch()
     return image

@@ -18,7 +18,8 @@ KERNEL_ARGUMENTS = "root=/dev/vda rw console=ttyS0 quiet mitigations=off no_time
 
 
 class Guest:
-    """Its users are root, `spark` (sudo, Docker, lingering) and `plain` (sudo by password).
+    """Its users are root, `spark` (sudo, Docker 20.10, lingering), `plain` (sudo by password) and
+    `recent` (Docker 28 or later, with the containerd image store).
 
     All its state is in `folder`, so another process can take over a running one.
     """

@@ -21,6 +21,61 @@ printf 'spark ALL=(ALL) NOPASSWD: ALL\nplain ALL=(ALL) ALL\n' >/etc/sudoers.d/te
 mkdir -p /var/lib/systemd/linger
 touch /var/lib/systemd/linger/spark
 
+# A second engine, with the containerd image store, for the user `recent`. It starts on demand.
+/opt/recent-docker/dockerd --version
+cat >/etc/systemd/system/recent-docker.socket <<UNIT
+[Socket]
+ListenStream=/run/recent-docker.sock
+SocketGroup=docker
+SocketMode=0660
+[Install]
+WantedBy=sockets.target
+UNIT
+cat >/etc/recent-containerd.toml <<CONF
+version = 3
+root = "/var/lib/recent-containerd"
+state = "/run/recent-containerd"
+imports = []
+disabled_plugins = ["io.containerd.cri.v1.images", "io.containerd.cri.v1.runtime", "io.containerd.grpc.v1.cri"]
+grpc.address = "/run/recent-containerd/containerd.sock"
+CONF
+cat >/etc/systemd/system/recent-containerd.service <<UNIT
+[Service]
+Type=notify
+Environment=PATH=/opt/recent-docker:/usr/sbin:/usr/bin
+ExecStart=/opt/recent-docker/containerd --config /etc/recent-containerd.toml
+TimeoutStartSec=600
+Delegate=yes
+KillMode=process
+UNIT
+cat >/etc/systemd/system/recent-docker.service <<UNIT
+[Unit]
+Requires=recent-containerd.service
+After=recent-containerd.service
+[Service]
+Type=notify
+Environment=PATH=/opt/recent-docker:/usr/sbin:/usr/bin DOCKER_MIN_API_VERSION=1.41
+ExecStart=/opt/recent-docker/dockerd --host fd:// --feature containerd-snapshotter \\
+    --containerd /run/recent-containerd/containerd.sock --pidfile /run/recent-docker.pid \\
+    --data-root /var/lib/recent-docker --exec-root /run/recent-docker
+TimeoutStartSec=600
+Delegate=yes
+KillMode=process
+UNIT
+systemctl enable recent-docker.socket
+useradd --create-home --shell /bin/bash --groups docker recent
+echo 'PATH=/opt/recent-docker:$PATH' >/home/recent/.bashrc
+su recent -c 'docker context create recent --docker host=unix:///run/recent-docker.sock'
+su recent -c 'docker context use recent'
+
+systemctl disable docker-registry
+cat >/etc/docker/registry/config.yml <<CONF
+version: 0.1
+log: {level: error, accesslog: {disabled: true}}
+storage: {filesystem: {rootdirectory: /var/lib/docker-registry}}
+http: {addr: "127.0.0.1:5000"}
+CONF
+
 rm /etc/ssh/ssh_host_*
 install -m 600 /root/host_key /etc/ssh/ssh_host_ed25519_key
 install -m 644 /root/client_key.pub /etc/ssh/authorized_keys
