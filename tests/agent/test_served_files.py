@@ -36,7 +36,8 @@ def site(image, container, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Visit, "to_image", visits(image))
     monkeypatch.setattr(Visit, "to_container", visits(container))
-    monkeypatch.setattr(docker, "image_id", lambda _: "sha256:1")
+    monkeypatch.setattr(docker, "require_image", lambda _: SimpleNamespace(id="sha256:1"))
+    monkeypatch.setattr(docker.FirstIds, "of", lambda _, image: image)
     monkeypatch.setattr(docker, "find", lambda _: SimpleNamespace(state="running"))
     service = CommandSettings(
         kind="command", start="up", image="vllm", container="vllm", shared_files=(FILE,)

@@ -1,38 +1,41 @@
-"""The host's Docker engine. Its client is slow to import, so it loads when it is first used."""
+"""The host's Docker engine."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .containers import Container, execute, find, require, set_restart_policy, start, stop
-    from .contents import changed_paths, log, open_file, put_archive
-    from .engine import TIMEOUT, DockerError
-    from .images import image_id, snapshot
-else:
-
-    def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        parts = ("engine", "containers", "contents", "images")
-        modules = [import_module(f".{part}", __name__) for part in parts]
-        globals()[name] = next(getattr(each, name) for each in modules if hasattr(each, name))
-        return globals()[name]
-
+from .containers import (
+    Container,
+    execute,
+    find,
+    remove,
+    require,
+    set_restart_policy,
+    start,
+    stop,
+)
+from .contents import changed_paths, log, open_file, put_archive, try_copying
+from .engine import TIMEOUT, DockerError
+from .images import FirstIds, Image, find_image, require_image, snapshot
+from .launchers import image_obstacles, mount_obstacles
 
 __all__ = [
     "TIMEOUT",
     "Container",
     "DockerError",
+    "FirstIds",
+    "Image",
     "changed_paths",
     "execute",
     "find",
-    "image_id",
+    "find_image",
+    "image_obstacles",
     "log",
+    "mount_obstacles",
     "open_file",
     "put_archive",
+    "remove",
     "require",
+    "require_image",
     "set_restart_policy",
     "snapshot",
     "start",
     "stop",
+    "try_copying",
 ]

@@ -19,6 +19,8 @@ _UP = ("running", "paused", "restarting")
 class Mount:
     destination: str
     writable: bool
+    source: str = ""
+    """On the host, for a bind mount."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,10 @@ class Container:
     name: str
     image: str
     """The image's id."""
+    image_name: str
+    """As `docker run` was given it."""
+    manifest: str | None
+    """The digest of its platform's part of the image, in the containerd store."""
     state: str
     """created, running, paused, restarting, removing, exited or dead."""
     pid: int
@@ -95,6 +101,13 @@ def stop(container: Container, timeout: float) -> None:
             raise
 
 
+def remove(name: str) -> None:
+    """With its anonymous volumes, and also if it runs."""
+    if container := _inspect(name):
+        with suppress(engine.NotFound):
+            engine.ask("DELETE", f"/containers/{container.id}", {"force": 1, "v": 1})
+
+
 def set_restart_policy(container: Container, policy: str) -> None:
     name, _, tries = policy.partition(":")
     body = {"RestartPolicy": {"Name": name, "MaximumRetryCount": int(tries or 0)}}
@@ -130,11 +143,16 @@ def _parse(facts: Any) -> Container:
     state, host = facts["State"], facts["HostConfig"]
     policy = host["RestartPolicy"]["Name"] or "no"
     tries = host["RestartPolicy"]["MaximumRetryCount"]
-    mounts = (Mount(each["Destination"], each["RW"]) for each in facts["Mounts"])
+    mounts = (
+        Mount(each["Destination"], each["RW"], each["Source"] if each["Type"] == "bind" else "")
+        for each in facts["Mounts"]
+    )
     return Container(
         id=facts["Id"],
         name=facts["Name"].removeprefix("/"),
         image=facts["Image"],
+        image_name=facts["Config"]["Image"],
+        manifest=(facts.get("ImageManifestDescriptor") or {}).get("digest"),
         state=state["Status"],
         pid=state["Pid"],
         started_at=_seconds(state["StartedAt"]),

@@ -41,6 +41,14 @@ def put_archive(container: Container, folder: str, archive: bytes) -> None:
     engine.ask("PUT", f"/containers/{container.id}/archive", query, archive)
 
 
+def try_copying(container: Container, folder: str) -> None:
+    """Copy nothing into it. Some engines can't copy at all where there are certain mounts."""
+    try:
+        put_archive(container, folder, bytes(tarfile.RECORDSIZE))
+    except engine.DockerError as error:
+        raise AgentError(f"`docker cp` fails for container {container.name}. {error}") from None
+
+
 def changed_paths(container: Container) -> list[str]:
     """Those that differ from its image's."""
     changes = engine.ask("GET", f"/containers/{container.id}/changes")

@@ -7,6 +7,7 @@ from .base import Service
 from .command import CommandService
 from .container import ContainerService
 from .jobs import Job
+from .managed_container import ManagedContainer
 from .process import ManagedProcess, ProcessService
 from .systemd import SystemdService
 
@@ -18,6 +19,8 @@ def make_service(launch: Launch, folder: Path) -> Service | None:
     settings = launch.service
     if settings is None:
         return None
+    if settings.kind == "managed" and launch.runtime and launch.runtime.image:
+        return ManagedContainer(settings, launch, folder)
     if settings.kind == "managed":
         return ManagedProcess(settings, launch, folder)
     if settings.kind == "systemd":

@@ -76,7 +76,10 @@ class CommandService(Service):
         server = (
             ContainerProcesses.of(container).everyone if container else self._server_processes()
         )
-        return [*self._launcher.line.obstacles(), *missing_weights(server)]
+        found = [*self._launcher.line.obstacles(), *missing_weights(server)]
+        if container and self._settings.image:
+            found += docker.image_obstacles(container, self._launcher.line.texts())
+        return found
 
     def running_settings(self) -> CommandSettings | None:
         running = self._launcher.job.running_line()

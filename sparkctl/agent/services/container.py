@@ -53,7 +53,10 @@ class ContainerService(Service):
 
     def restart_obstacles(self) -> list[str]:
         container = docker.find(self._settings.name)
-        return missing_weights(ContainerProcesses.of(container).everyone if container else ())
+        if container is None:
+            return []
+        server = ContainerProcesses.of(container).everyone
+        return [*missing_weights(server), *docker.mount_obstacles(container)]
 
     def status(self) -> ServiceStatus:
         container = docker.find(self._settings.name)

@@ -77,7 +77,7 @@ class StartLine:
         words = (token["word"] or "" for token in _TOKEN.finditer(self.text))
         expanded = (part[2] or part[4] or "" for word in words for part in _QUOTING.finditer(word))
         if not any(map(_ALL_ARGUMENTS.search, expanded)):
-            texts = [self.text, *map(_text_of, self.files())] if launch.files else []
+            texts = self.texts() if launch.files else []
             refuse_play_keys(
                 launch,
                 'its start line in vllm_service never uses "$@", as in `vllm serve "$@"`',
@@ -88,6 +88,10 @@ class StartLine:
         """The scripts that it runs, and the configuration that it or they name."""
         reader = self._read()
         return [path for path in reader.inputs() if _text_of(path)]
+
+    def texts(self) -> list[str]:
+        """The line itself, and the contents of its `files`."""
+        return [self.text, *map(_text_of, self.files())]
 
     def obstacles(self) -> list[str]:
         """What it needs and would no longer find."""

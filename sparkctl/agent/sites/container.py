@@ -45,8 +45,9 @@ class Staged:
 class ContainerSite(Site):
     def __init__(self, name: str, python: str, folder_for: Callable[[str], Path]) -> None:
         self._name, self._python = name, python
-        self._files = ContainerFiles(python)
         self._staging = folder_for(self.key) / "staging"
+        self._first_ids = docker.FirstIds(self._staging.with_name("image-ids.json"))
+        self._files = ContainerFiles(python, self._first_ids)
         self._record = self._staging / "staged.json"
         self._copying = self._staging / "copying"
 
@@ -75,6 +76,8 @@ class ContainerSite(Site):
         container = docker.require(self._name)
         for path in paths:
             _check_replaceable(container, PurePosixPath(self._files.root(container), path))
+        if paths:
+            docker.try_copying(container, self._files.root(container))
 
     def stage(self, swap: Swap, blob: Callable[[str], bytes]) -> None:
         self.discard()
@@ -130,11 +133,14 @@ class ContainerSite(Site):
             _set_policy(container, staged.restart_policy)
             paths = [*archive.bytecode(staged.rights, staged.cache_tag), *staged.rights]
             self._files.sweep(container, staged.install.root, paths)
+        self._first_ids.save()
         durable.remove(self._record)
         shutil.rmtree(self._staging, ignore_errors=True)
 
     def remove_servers_folder(self, folder: Path) -> None:
-        remove_as_root(folder, docker.require(self._name).image, self._python)
+        container = docker.require(self._name)
+        image = container.image if docker.find_image(container.image) else container.image_name
+        remove_as_root(folder, image, self._python)
 
     def _read(self, paths: Sequence[str]) -> dict[str, File | None]:
         if not paths:

@@ -14,8 +14,8 @@ _INSTALLED = (".dist-info", ".pth", ".egg-link")
 
 
 class ContainerFiles:
-    def __init__(self, python: str) -> None:
-        self._python = python
+    def __init__(self, python: str, first_ids: docker.FirstIds) -> None:
+        self._python, self._first_ids = python, first_ids
         self._visits: dict[str, Visit] = {}
         self._twins: dict[str, Visit] = {}
         self._roots: dict[str, str] = {}
@@ -28,7 +28,7 @@ class ContainerFiles:
         if request["op"] != "install":
             return answer
         self._roots[container.id] = answer["root"]
-        return of_image(answer, container.image)
+        return of_image(answer, self._first_ids.of(container.image))
 
     def root(self, container: docker.Container) -> str:
         if container.id not in self._roots:
@@ -66,9 +66,10 @@ class ContainerFiles:
         return twin.ask(request)
 
     def _make_twin(self, container: docker.Container) -> Visit:
-        """Its image will do, unless somebody has installed packages in the container itself."""
+        """Its image will do, unless it is gone, or the container has packages of its own."""
         env = (f"--env={pair}" for pair in container.env if pair.startswith(_FINDS_PACKAGES))
         options = [f"--volumes-from={container.id}:ro", *env]
-        if any(path.endswith(_INSTALLED) for path in docker.changed_paths(container)):
+        has_own = any(path.endswith(_INSTALLED) for path in docker.changed_paths(container))
+        if has_own or not docker.find_image(container.image):
             return Visit.to_snapshot(docker.snapshot(container), self._python, *options)
         return Visit.to_image(container.image, self._python, *options)

@@ -32,6 +32,7 @@ class ImageSite(Site):
         path = Path(settings.mod_dir or f"{launch.state_dir}/mod").expanduser().absolute()
         self._mod = LiveFolder(path)
         self._cache = folder_for(self.key) / "image.json"
+        self._first_ids = docker.FirstIds(self._cache.with_name("image-ids.json"))
         self._pristine: ImageFiles | None = None
         self.served_hint = (
             f"Check that the launcher starts image {image} and runs {path}/run.sh, not an old "
@@ -50,7 +51,7 @@ class ImageSite(Site):
 
     def read(self, paths: Sequence[str]) -> dict[str, bytes | None]:
         image = self._image_files()
-        released = self._mod.read(paths, image.image)
+        released = self._mod.read(paths, image.known_as)
         pristine = image.read([path for path in paths if path not in released])
         return {**{path: _content(file) for path, file in pristine.items()}, **released}
 
@@ -68,7 +69,7 @@ class ImageSite(Site):
             if digest_or_none(_content(pristine[move.path])) != move.old:
                 raise AgentError(f"the release was not planned against {self._image}'s {move.path}")
         self.discard()
-        self._mod.stage(swap.new_release, swap.new_files, image.image, blob)
+        self._mod.stage(swap.new_release, swap.new_files, image.known_as, blob)
 
     def apply(self, swap: Swap) -> None:
         self._mod.offer()
@@ -94,6 +95,7 @@ class ImageSite(Site):
         )
         self._mod.settle(options)
         image.save()
+        self._first_ids.save()
 
     def remove_servers_folder(self, folder: Path) -> None:
         remove_as_root(folder, self._image_files().image, self._launch.vllm_python)
@@ -135,9 +137,10 @@ class ImageSite(Site):
         return self._pristine or self._follow_tag()
 
     def _follow_tag(self) -> ImageFiles:
-        image = docker.image_id(self._image)
+        image = docker.require_image(self._image).id
         if self._pristine is None or self._pristine.image != image:
-            self._pristine = ImageFiles(image, self._launch.vllm_python, self._cache)
+            first = self._first_ids.of(image)
+            self._pristine = ImageFiles(image, self._launch.vllm_python, self._cache, first)
         return self._pristine
 
 

@@ -12,11 +12,13 @@ from .visit import File, Visit, inside, of_image
 
 
 class ImageFiles:
-    def __init__(self, image: str, python: str, cache: Path | None = None) -> None:
-        """`image` is an id. `cache` is a file, which only `save` writes."""
-        self.image = image
+    def __init__(
+        self, image: str, python: str, cache: Path | None = None, known_as: str = ""
+    ) -> None:
+        """`cache` is a file, which only `save` writes. `known_as` outlasts Docker's id."""
+        self.image, self.known_as = image, known_as or image
         self._visit = Visit.to_image(image, python)
-        self._cache, self._cache_key = cache, f"{image} {python}"
+        self._cache, self._cache_key = cache, f"{self.known_as} {python}"
         self._answers = self._load()
         self._saved = len(self._answers)
 
@@ -27,7 +29,7 @@ class ImageFiles:
         if key not in self._answers:
             self._answers[key] = self._visit.ask(request)
         answer = self._answers[key]
-        return of_image(answer, self.image) if request["op"] == "install" else answer
+        return of_image(answer, self.known_as) if request["op"] == "install" else answer
 
     @property
     def root(self) -> str:
