@@ -14,7 +14,7 @@ QEMU = "qemu-system-x86_64"
 SETUP = Path(__file__).with_name("guest_setup.sh")
 PACKAGES = (
     "systemd-sysv udev dbus dbus-user-session libpam-systemd openssh-server python3 python3-venv "
-    "docker.io docker-compose docker-registry apparmor sudo procps linux-image-cloud-amd64"
+    "docker.io docker-compose docker-registry apparmor cron sudo procps linux-image-cloud-amd64"
 )
 # Debian 12 has Docker 20.10. Sparks have 28 or later, which these programs of Debian 14 are.
 RECENT_DOCKER = ("sbin/dockerd", "bin/docker", "bin/containerd", "bin/containerd-shim-runc-v2")

@@ -86,7 +86,7 @@ KexAlgorithms curve25519-sha256,curve25519-sha256@libssh.org
 CONF
 sed -i '/pam_motd/d' /etc/pam.d/sshd
 
-# The files of a small Docker image: Python, two shells and the usual tools.
+# The files of a small Docker image: Python, pip, two shells and the usual tools.
 cd /
 programs=$(
     dpkg -L bash coreutils dash diffutils findutils grep hostname procps sed tar util-linux |
@@ -102,5 +102,8 @@ mkdir -m 1777 /image/tmp
 ln -s usr/bin usr/lib usr/lib64 /image/
 cp -a --parents $programs /usr/lib/python3.* /usr/local/lib/python3.* /etc/passwd /etc/group /image
 cp -L --parents $libraries /usr/lib/*/libgcc_s.so.1 /image
+packages=$(echo /image/usr/local/lib/python3.*/dist-packages)
+python3 -m zipfile -e /usr/share/python-wheels/pip-*.whl "$packages"
+python3 -m compileall -q -s /image "$packages"
 tar -C /image -cf /root/image.tar .
 rm -r /image
