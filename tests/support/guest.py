@@ -22,7 +22,7 @@ from tests.support.guest_machine import Guest
 from tests.support.needs import need
 
 BASE_IMAGE = "base:latest"
-"""A Docker image in the guest, with python3, pip, bash and coreutils. Only host networking works."""
+"""An image in the guest, with python3, pip, bash and coreutils. Only host networking works."""
 REGISTRY = "127.0.0.1:5000"
 """In the guest, after `systemctl start docker-registry`."""
 # Both engines and the registry get the base's layer, so that no test has to move it.

@@ -78,6 +78,8 @@ class Images(Runtimes):
         if not self._file.exists():
             return  # This server never had an image, and the host may have no Docker.
         docker.remove(self._workshop)
+        if not keep and (server := docker.find(self._repository)) and not server.is_up:
+            docker.remove(server.name)
         ledger, ids = self._load(), {runtime.id for runtime in keep}
         kept_bases = {self._base_tag(runtime.digest) for runtime in keep}
         bases = [tag for tag in images.tags_in(self._repository) if ":base-" in tag]
