@@ -1,49 +1,40 @@
 """Measurements in, verdicts out."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
 from sparkctl.checks.causes import root_cause
-from sparkctl.checks.config import CHECK_NAMES, ChecksConfig
-from sparkctl.checks.draining import drain
-from sparkctl.checks.expectation import Expectation
-from sparkctl.checks.health import await_health, preflight
+from sparkctl.checks.config import ACCEPTABLE, CHECK_NAMES, ChecksConfig
+from sparkctl.checks.evidence import Evidence
+from sparkctl.checks.health import await_health, drain, preflight
+from sparkctl.checks.intervals import Figure
+from sparkctl.checks.logs import Expectation
+from sparkctl.checks.proof import figures, measure, verdicts_for
 from sparkctl.checks.server import Server
-from sparkctl.checks.verdict import Outcome, Row, Verdict
-
-if TYPE_CHECKING:
-    from sparkctl.checks.evidence import Evidence
-    from sparkctl.checks.suite import Judgement, judge, measure_baseline
+from sparkctl.checks.suite import Judgement, judge, measure_baseline, verify
+from sparkctl.checks.verdict import Example, Outcome, Row, Verdict
+from sparkctl.checks.workload import Workload, load_workload
 
 __all__ = [
+    "ACCEPTABLE",
     "CHECK_NAMES",
     "ChecksConfig",
     "Evidence",
+    "Example",
     "Expectation",
+    "Figure",
     "Judgement",
     "Outcome",
     "Row",
     "Server",
     "Verdict",
+    "Workload",
     "await_health",
     "drain",
+    "figures",
     "judge",
+    "load_workload",
+    "measure",
     "measure_baseline",
     "preflight",
     "root_cause",
+    "verdicts_for",
+    "verify",
 ]
-
-# These bring in every probe's models, which a play without checks never needs.
-_SLOW_TO_IMPORT = {
-    "Evidence": "evidence",
-    "Judgement": "suite",
-    "judge": "suite",
-    "measure_baseline": "suite",
-}
-
-if not TYPE_CHECKING:  # or a type checker would take any misspelt name
-
-    def __getattr__(name: str) -> object:
-        if name not in _SLOW_TO_IMPORT:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_SLOW_TO_IMPORT[name]}"), name)

@@ -1,16 +1,31 @@
 """What was measured on one server, as it is stored on the host with a release."""
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
+from sparkctl.checks.client import Client
+from sparkctl.checks.intervals import Timing
+from sparkctl.checks.probes.abilities import AbilitySample
 from sparkctl.checks.probes.embeddings import EmbeddingSample
-from sparkctl.checks.probes.output import OutputSample
-from sparkctl.checks.probes.performance import PerformanceSample
+from sparkctl.checks.probes.language import OutputSample
 from sparkctl.checks.probes.prefix_cache import CacheSample
+from sparkctl.checks.probes.speed import SpeedSample
+from sparkctl.checks.probes.stress import EnduranceSample, LongSample
 from sparkctl.checks.probes.texts import EDITION
-from sparkctl.checks.verdict import AS_BEFORE, Outcome, Record, Verdict
+from sparkctl.checks.probes.traffic import TrafficSample
+from sparkctl.checks.verdict import Record, Verdict
 
 FORMAT = 1
 """Raised only when a field changes its meaning. A new field has a default instead."""
+
+
+class Effort(Record):
+    """How the measuring of one sample went."""
+
+    seconds: float
+    problem: str = ""
+    """Why there is no sample."""
+    rejected: bool = False
+    """The server would not take the requests."""
 
 
 class Evidence(Record):
@@ -22,8 +37,21 @@ class Evidence(Record):
     prefix_cache: CacheSample | None = None
     output: OutputSample | None = None
     embeddings: EmbeddingSample | None = None
-    performance: PerformanceSample | None = None
+    abilities: AbilitySample | None = None
+    performance: SpeedSample | None = None
+    workload: TrafficSample | None = None
+    long_context: LongSample | None = None
+    endurance: EnduranceSample | None = None
+    efforts: dict[str, Effort] = Field(default_factory=dict)
+    """By the name of the sample's field."""
+    breakdown: Verdict | None = None
+    """On `health`, if the server died meanwhile."""
     verdicts: tuple[Verdict, ...] = ()
+
+    @classmethod
+    def of(cls, client: Client) -> "Evidence":
+        """Before anything is measured."""
+        return cls(model=client.model.root or client.model.id, task=client.task)
 
     @classmethod
     def load(cls, stored: object) -> "Evidence | None":
@@ -34,14 +62,10 @@ class Evidence(Record):
             return None
         return evidence if evidence.format <= FORMAT else None
 
-    def outcome(self, check: str) -> Outcome | None:
-        return next((each.outcome for each in self.verdicts if each.check == check), None)
+    @property
+    def timings(self) -> dict[str, tuple[Timing, ...]]:
+        samples = [each for each in (self.performance, self.long_context, self.workload) if each]
+        return {key: series for sample in samples for key, series in sample.timings.items()}
 
-    def compares_with(self, other: "Evidence") -> bool:
-        return (self.model, self.edition) == (other.model, other.edition)
-
-
-def excused_if_undecided_before(verdict: Verdict, baseline: Evidence | None) -> Verdict:
-    """A check that stays inconclusive stops a release, unless it did so on the baseline too."""
-    alike = baseline and baseline.outcome(verdict.check) == verdict.outcome == "inconclusive"
-    return verdict.excused(AS_BEFORE) if alike and verdict.blocking else verdict
+    def but(self, **changes: object) -> "Evidence":
+        return self.model_copy(update=changes)

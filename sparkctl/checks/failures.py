@@ -4,10 +4,8 @@ import json
 import re
 
 from sparkctl.agent.messages import HttpReply
-from sparkctl.checks.verdict import one_line
-
-BUSY = (429, 503)
-"""vLLM answers 503 while its queue is at --max-num-queued-reqs or --max-num-queued-tokens."""
+from sparkctl.agent.replay import BUSY
+from sparkctl.checks.verdict import NO_TIME, one_line
 
 
 class ProbeFailed(Exception):
@@ -30,6 +28,13 @@ class ProbeFailed(Exception):
     def unsupported(self) -> bool:
         # vLLM also says 400 when it can't write its own NaN as JSON.
         return self.status in (400, 404, 405, 422, 501) and not re.search(r"\bnan\b", str(self))
+
+
+class OutOfTime(ProbeFailed):
+    """The checks' budget cut a request off."""
+
+    def __init__(self) -> None:
+        super().__init__(NO_TIME, 0)
 
 
 def checked(path: str, reply: HttpReply) -> HttpReply:

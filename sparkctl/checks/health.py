@@ -1,7 +1,11 @@
-"""`health`: the new process is the one that answers, and it finishes a real request."""
+"""`health`: the new process is the one that answers, and it finishes a real request.
+
+Also what is asked of a server before it is stopped.
+"""
 
 import time
 
+from sparkctl.checks.client import connect, read_models
 from sparkctl.checks.config import ChecksConfig
 from sparkctl.checks.failures import ProbeFailed
 from sparkctl.checks.prometheus import glance_at_metrics
@@ -9,6 +13,7 @@ from sparkctl.checks.server import Server
 from sparkctl.checks.verdict import Verdict, failed, one_line, passed, skipped
 from sparkctl.checks.watch import CHECK, FOREIGN_HINT, KEY_HINT, Starts, WatchedServer
 from sparkctl.errors import Refused
+from sparkctl.text import counted
 
 _RUNNING_SERVER_TIMEOUT = 10
 # The kernel gives the boot time, from which a process's start is reckoned, in whole seconds.
@@ -23,10 +28,8 @@ def preflight(server: Server, config: ChecksConfig) -> None:
     """Refuse settings under which a sound release would fail. A server that is down passes."""
     if not config.any_on:
         return
-    from sparkctl.checks.client import read_model  # slow to import
-
     try:
-        read_model(server, _RUNNING_SERVER_TIMEOUT)
+        read_models(server, _RUNNING_SERVER_TIMEOUT)
     except ProbeFailed as failure:
         if failure.misconfigured:
             raise Refused(f"the server can't be asked: {failure}", _URL_HINT) from failure
@@ -40,12 +43,25 @@ def preflight(server: Server, config: ChecksConfig) -> None:
             raise Refused(f"what answers at vllm_url is not vLLM: {failure}", hint) from failure
 
 
+def drain(server: Server, timeout: float) -> int:
+    """Wait for the server to fall idle, and return how many requests it still has."""
+    deadline = time.monotonic() + timeout
+    while (requests := _in_flight(server)) and time.monotonic() < deadline:
+        server.progress(f"waiting for {counted(requests, 'request')} to end")
+        server.sleep(0.2)
+    return requests
+
+
+def _in_flight(server: Server) -> int:
+    metrics = glance_at_metrics(server)
+    gauges = ("vllm:num_requests_running", "vllm:num_requests_waiting")
+    return round(sum(metrics.total(gauge) or 0 for gauge in gauges))
+
+
 def await_health(server: Server, config: ChecksConfig, *, replaces: Starts | None) -> Verdict:
     """Wait for the start that follows the ones in `replaces`; with None, judge what runs now."""
     if not config.any_on:
         return skipped(CHECK, "the checks are off")
-    from sparkctl.checks.client import connect  # slow to import
-
     began = time.monotonic()
     watched = WatchedServer(server, replaces)
     timeout = config.health.timeout

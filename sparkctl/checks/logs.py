@@ -1,17 +1,28 @@
 """`logs`: each patch set's code ran, and none reported trouble."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from sparkctl.checks.answers import CHAT
 from sparkctl.checks.causes import split_prefix
-from sparkctl.checks.client import CHAT, ROUTES, Client
+from sparkctl.checks.client import ROUTES, Client
 from sparkctl.checks.config import LogsConfig
-from sparkctl.checks.expectation import Expectation
 from sparkctl.checks.failures import ProbeFailed
 from sparkctl.checks.server import Server
 from sparkctl.checks.verdict import Verdict, failed, one_line, passed, skipped
 
 CHECK = "logs"
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What an applied patch set should leave in the log."""
+
+    patchset: str
+    exercise: Sequence[Mapping[str, object]] = ()
+    confirm: Sequence[str] = ()
+    forbid: Sequence[str] = ()
 
 
 def exercise(client: Client, expectations: Sequence[Expectation]) -> Verdict | None:
@@ -34,6 +45,29 @@ def _route(client: Client, request: Mapping[str, object]) -> str | None:
     if ("input" in request) == (client.task == "generate"):
         return None
     return CHAT if "messages" in request else ROUTES.get(client.task)
+
+
+def run(
+    server: Server,
+    config: LogsConfig,
+    expectations: Sequence[Expectation],
+    confirmed: Collection[str],
+) -> Verdict:
+    """What `confirmed` names has been seen in this start's log, which may be gone by now."""
+    server.progress("searching the log")
+    settled = [
+        each.patchset for each in expectations if each.patchset in confirmed and each.confirm
+    ]
+    still_open = [
+        replace(each, confirm=()) if each.patchset in settled else each for each in expectations
+    ]
+    verdict = judge(still_open, search(server, config, still_open))
+    if verdict.blocking or not settled:
+        return verdict
+    earlier = f"{', '.join(settled)}: confirmed earlier for this start"
+    seen = verdict.numbers.get("confirmed", 0)
+    summary = f"{earlier}; {verdict.summary}" if seen else earlier
+    return passed(CHECK, summary).showing({**verdict.numbers, "confirmed": seen + len(settled)})
 
 
 def search(

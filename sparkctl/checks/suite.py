@@ -1,48 +1,82 @@
-"""Runs the checks that follow `health`, before a release and after it."""
+"""Runs the checks that follow `health`: before a release, after it, and for `verify`."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
-from sparkctl.checks import commands, logs, output, prefix_cache, thresholds, watch
-from sparkctl.checks.answers import wrong_answers
-from sparkctl.checks.client import Client, connect
-from sparkctl.checks.comparisons import Comparison, Result, comparisons
-from sparkctl.checks.config import CHECK_NAMES, ChecksConfig
+from sparkctl.checks import commands, logs, thresholds
+from sparkctl.checks.answers import CHAT, COMPLETIONS
+from sparkctl.checks.client import GREEDY, Client, connect
+from sparkctl.checks.config import CHECK_NAMES, ChecksConfig, ExpectedAnswer
 from sparkctl.checks.evidence import Evidence
-from sparkctl.checks.expectation import Expectation
 from sparkctl.checks.failures import ProbeFailed
+from sparkctl.checks.logs import Expectation
+from sparkctl.checks.probes import speed
+from sparkctl.checks.prometheus import Metrics, glance_at_metrics
+from sparkctl.checks.proof import COMPARED, collect, comparable, judge_probes, summed_up
 from sparkctl.checks.server import Server
-from sparkctl.checks.verdict import Verdict, failed, skipped
+from sparkctl.checks.session import Scope
+from sparkctl.checks.verdict import ACCEPTED, Verdict, by_check, check_of, failed, one_line, passed
+from sparkctl.checks.watch import WatchedServer
+from sparkctl.checks.workload import Workload
+from sparkctl.errors import Refused
 
-_COMPARED = ("prefix_cache", "output", "performance")
+Listener = Callable[[Verdict], None]
+Ruling = Callable[[Verdict], Verdict]
+"""Has the last word on whether a probe's verdict blocks."""
+
+_PROMPTS = "output.prompts"
 
 
 @dataclass(frozen=True)
 class Judgement:
     verdicts: tuple[Verdict, ...]
     evidence: Evidence
+    wants_second_start: bool = False
+    """One unlucky start may explain all that blocks. Restart, and pass this as `earlier`."""
 
     @property
     def passed(self) -> bool:
         return not any(verdict.blocking for verdict in self.verdicts)
 
 
-def measure_baseline(server: Server, config: ChecksConfig) -> Evidence | None:
-    """None when the server is down or frozen, or no check would compare with it."""
-    if not any(map(config.runs, (*_COMPARED, "metrics"))):
+def measure_baseline(
+    server: Server,
+    config: ChecksConfig,
+    workload: Workload | None = None,
+    *,
+    accept: Collection[str] = (),
+    changed: Collection[str] = (),
+) -> Evidence | None:
+    """None when the server is down or frozen, or no check would compare with it.
+
+    Raises `Refused` if it shows that a check could not be judged after the restart either.
+    """
+    if not any(map(config.runs, (*COMPARED, "metrics"))):
         return None
+    scope, watched = Scope(config, workload), WatchedServer(server)
     try:
-        run = _Run(connect(server, config.health.request_timeout), config, None)
+        client = connect(watched, config.health.request_timeout)
     except ProbeFailed:
         return None
-    verdicts: list[Verdict] = []
+    first_metrics = glance_at_metrics(server) if config.runs("metrics") else None
     # If the server breaks down on the way, what was measured until then still counts.
-    with suppress(ProbeFailed):
-        for verdict in run.baseline_verdicts():
-            verdicts.append(verdict)
-    return run.evidence.model_copy(update={"verdicts": tuple(verdicts)})
+    evidence = collect(client, watched, scope, None)
+    probes = [each for each in judge_probes(scope, evidence, None) if each.check != speed.SPEEDUP]
+    if first_metrics and not evidence.breakdown:
+        probes.append(thresholds.run(client.server, config, first_metrics))
+    doubts = [probe for probe in probes if probe.outcome == "inconclusive"]
+    if evidence.performance and "model" not in changed:
+        doubts += (
+            each for each in speed.too_noisy(scope, evidence.performance) if scope.has(each.check)
+        )
+    for doubt in doubts:
+        if not doubt.is_among(accept):
+            raise Refused(
+                f"{doubt.check} can't be judged on this server: {doubt.summary}",
+                f"{doubt.hint} To go on unproved, roll out with --accept {doubt.check}.".strip(),
+            )
+    return evidence.but(verdicts=(*by_check(probes), *filter(None, [evidence.breakdown])))
 
 
 def judge(
@@ -51,108 +85,190 @@ def judge(
     expectations: Sequence[Expectation],
     baseline: Evidence | None,
     *,
+    workload: Workload | None = None,
     accept: Collection[str] = (),
-    on_verdict: Callable[[Verdict], None] = lambda _: None,
+    on_verdict: Listener = lambda _: None,
+    changed: Collection[str] = (),
+    stored: bool = False,
+    only: Collection[str] = (),
+    confirmed: Collection[str] = (),
+    earlier: Judgement | None = None,
 ) -> Judgement:
-    """Run every check, even after one has failed: finding the next would cost two more loads.
+    """Probe the new server, and compare it with the baseline.
 
-    A `health` verdict is among them only if the server broke down meanwhile.
+    A `health` verdict is among the results only if the server broke down meanwhile. With
+    `earlier`, only the timings are taken again, and only their check's verdict is told again.
     """
+
+    def ruling(probe: Verdict) -> Verdict:
+        acceptable = probe.is_among(accept) and check_of(probe.check) in CHECK_NAMES
+        return probe.excused(ACCEPTED) if probe.blocking and acceptable else probe
+
+    scope = Scope(config, workload, only=only, changed=changed, stored=stored)
+    if earlier:
+        return _second_start(server, scope, baseline, earlier, ruling, on_verdict)
+    judgement = _run(server, scope, expectations, confirmed, baseline, ruling)
+    for verdict in judgement.verdicts:
+        on_verdict(verdict)
+    blocking = [probe for probe in _probes(judgement.verdicts) if probe.blocking]
+    unlucky = bool(blocking) and all(probe.provisional for probe in blocking)
+    return replace(judgement, wants_second_start=unlucky)
+
+
+def _second_start(
+    server: Server,
+    scope: Scope,
+    baseline: Evidence | None,
+    earlier: Judgement,
+    ruling: Ruling,
+    on_verdict: Listener,
+) -> Judgement:
+    """A figure fails only if it does so on both starts."""
+    first = _probes(earlier.verdicts)
+    doubted = {probe.check for probe in first if probe.blocking}
+    timed = {each.check for each in first if each.is_among(["performance"])} - {
+        "performance.memory"
+    }
+    again = _run(server, replace(scope, only=timed), (), (), baseline, ruling)
+    second = {probe.check: probe for probe in _probes(again.verdicts) if probe.outcome != "skipped"}
+    probes = [
+        second[probe.check].but(provisional=False)
+        if probe.check in doubted & second.keys()
+        else probe
+        for probe in first
+    ]
+    if breakdown := again.evidence.breakdown:
+        probes.append(breakdown)
+    told = [each for each in by_check(probes) if each.check in ("performance", "health")]
+    told[0] = told[0].but(summary=f"on a second start, {told[0].summary}")
+    for verdict in told:
+        on_verdict(verdict)
+    verdicts = tuple(({each.check: each for each in (*earlier.verdicts, *told)}).values())
+    samples = {name: getattr(again.evidence, name) for name in again.evidence.efforts}
+    kept = {name: sample for name, sample in samples.items() if sample is not None}
+    return Judgement(verdicts, earlier.evidence.but(**kept, verdicts=verdicts))
+
+
+def verify(
+    server: Server,
+    config: ChecksConfig,
+    expectations: Sequence[Expectation],
+    stored: Evidence | None,
+    *,
+    full: bool = False,
+    workload: Workload | None = None,
+    confirmed: Collection[str] = (),
+    on_verdict: Listener = lambda _: None,
+) -> Judgement:
+    """Hold a running server to the evidence of its commit. Only what was accepted then may fail."""
+    accepted = [each.check for each in _probes(stored.verdicts if stored else ()) if each.accepted]
+
+    def ruling(probe: Verdict) -> Verdict:
+        if not probe.objects:
+            return probe
+        if probe.is_among(accepted) and not (probe.regression and probe.blocking):
+            return probe.excused("accepted at the commit")
+        if probe.outcome == "inconclusive" and probe.is_among(["performance"]) and not full:
+            return probe.excused("`verify --full` times it for longer")
+        return probe.but(blocking=probe.blocking or probe.outcome == "fail")
+
+    # The gain was over the release before this one.
+    timing = config.performance.model_copy(update={"min_speedup": None})
+    scope = Scope(
+        config.model_copy(update={"performance": timing}), workload, light=not full, stored=True
+    )
+    judgement = _run(server, scope, expectations, confirmed, stored, ruling)
+    for verdict in judgement.verdicts:
+        on_verdict(verdict)
+    return judgement
+
+
+def _probes(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    return [probe for verdict in verdicts for probe in verdict.parts]
+
+
+def _run(
+    server: Server,
+    scope: Scope,
+    expectations: Sequence[Expectation],
+    confirmed: Collection[str],
+    baseline: Evidence | None,
+    ruling: Ruling,
+) -> Judgement:
+    config = scope.config
     if not any(map(config.runs, CHECK_NAMES)):
         return Judgement((), Evidence())
-    verdicts: list[Verdict] = []
 
-    def report(verdict: Verdict) -> None:
-        if verdict.blocking and verdict.check in accept and verdict.check in CHECK_NAMES:
-            verdict = verdict.excused("accepted")
-        verdicts.append(verdict)
-        on_verdict(verdict)
+    def has_failed(so_far: Evidence) -> bool:
+        probes = map(ruling, judge_probes(scope, so_far, baseline))
+        return any(
+            probe.blocking and not probe.provisional and probe.check != speed.SPEEDUP
+            for probe in probes
+        )
 
-    watched = watch.WatchedServer(server)
+    watched = WatchedServer(server)
     watched.fault()  # the first look, which the later ones are held to
-    run = None
+    evidence = Evidence()
+    probes: list[Verdict] = []
     try:
-        run = _Run(connect(watched, config.health.request_timeout), config, baseline)
-        for verdict in run.verdicts(expectations):
-            report(verdict)
-        run.require_life()
-        breakdown = watched.fault()
+        client = connect(watched, config.health.request_timeout)
+        first_metrics = glance_at_metrics(server) if scope.has("metrics") else None
+        unconfirmed = [each for each in expectations if each.patchset not in confirmed]
+        unexercised = logs.exercise(client, unconfirmed) if scope.has("logs") else None
+        probes += filter(None, [unexercised])
+        like = comparable(scope, Evidence.of(client), baseline)
+        evidence = collect(client, watched, scope, like, has_failed)
+        probes += judge_probes(scope, evidence, baseline)
+        if not evidence.breakdown:
+            probes += _own_checks(client, scope, first_metrics)
+            # Last, so that whatever any of the requests provoked is in the log.
+            if scope.has("logs") and not unexercised:
+                probes.append(logs.run(watched, config.logs, expectations, confirmed))
+            connect(watched, client.timeout)
+        breakdown = evidence.breakdown or watched.fault()
     except ProbeFailed as failure:
         breakdown = watched.explain(failure)
-    if breakdown:
-        report(breakdown)
-    evidence = run.evidence if run else Evidence()
-    return Judgement(tuple(verdicts), evidence.model_copy(update={"verdicts": tuple(verdicts)}))
+    verdicts = summed_up([*map(ruling, probes)], comparable(scope, evidence, baseline))
+    verdicts += filter(None, [breakdown])
+    return Judgement(tuple(verdicts), evidence.but(breakdown=breakdown, verdicts=tuple(verdicts)))
 
 
-class _Run:
-    """One pass over a live server. `ProbeFailed` escapes it only when that server is dead."""
+def _own_checks(client: Client, scope: Scope, first_metrics: Metrics | None) -> Iterator[Verdict]:
+    """What the playbook demands whatever the baseline did. None of it counts towards the budget."""
+    if scope.has(_PROMPTS):
+        yield _ask_own_prompts(client, scope.config.output.prompts)
+    if first_metrics:
+        yield thresholds.run(client.server, scope.config, first_metrics)
+    if scope.has("commands"):
+        yield commands.run(client.server, scope.config.commands)
 
-    def __init__(self, client: Client, config: ChecksConfig, baseline: Evidence | None) -> None:
-        self.client = client
-        self.config = config
-        self.evidence = Evidence(model=client.model.root or client.model.id, task=client.task)
-        self.baseline = baseline if baseline and baseline.compares_with(self.evidence) else None
 
-    def baseline_verdicts(self) -> Iterator[Verdict]:
-        first_metrics = self.client.metrics() if self.config.runs("metrics") else None
-        for comparison in comparisons(self.client, self.config):
-            self.client.server.progress(f"measuring the baseline: {comparison.check}")
-            result = self._compare(comparison)
-            if result.error and result.error.status == 0:
-                return
-            yield result.verdict
-        if first_metrics:
-            yield thresholds.run(self.client, self.config, first_metrics, None)
-
-    def verdicts(self, expectations: Sequence[Expectation]) -> Iterator[Verdict]:
-        client, config, server = self.client, self.config, self.client.server
-        if self.baseline and self.baseline.task != client.task:
-            yield failed(watch.CHECK, f"the server no longer does its task, {self.baseline.task}")
-            return
-        first_metrics = client.metrics() if config.runs("metrics") else None
-        unexercised = logs.exercise(client, expectations) if config.runs("logs") else None
-        if unexercised:
-            yield unexercised
-            self.require_life()
-        yield from self._compared()
-        if first_metrics:
-            yield thresholds.run(client, config, first_metrics, self.baseline)
-        if config.runs("commands"):
-            yield commands.run(server, config.commands)
-        # Last, so that whatever any of the requests provoked is in the log.
-        if config.runs("logs") and not unexercised:
-            server.progress("searching the log")
-            yield logs.judge(expectations, logs.search(server, config.logs, expectations))
-
-    def require_life(self) -> None:
-        connect(self.client.server, self.client.timeout)
-
-    def _compare(self, comparison: Comparison[Any]) -> Result:
-        result = comparison.run(self.client, self.baseline, self.config.attempts)
-        self.evidence = self.evidence.model_copy(update={comparison.field: result.sample})
-        return result
-
-    def _compared(self) -> Iterator[Verdict]:
-        suited = {each.check: each for each in comparisons(self.client, self.config)}
-        for check in filter(self.config.runs, _COMPARED):
-            self.client.server.progress(f"checking {check}")
-            result = self._compare(suited[check]) if check in suited else self._unsuited(check)
-            if check == output.CHECK and not result.verdict.blocking:
-                yield self._with_own_prompts(result.verdict)
-            else:
-                yield result.verdict
-            if result.error:
-                self.require_life()
-
-    def _unsuited(self, check: str) -> Result:
-        reason = "it does not apply to this kind of model"
-        if check == prefix_cache.CHECK:
-            return Result(prefix_cache.unmeasured(self.config.prefix_cache, reason))
-        return Result(skipped(check, reason))
-
-    def _with_own_prompts(self, verdict: Verdict) -> Verdict:
-        problems = wrong_answers(self.client, self.config.output.prompts)
-        if not problems:
-            return verdict
-        return failed(output.CHECK, "; ".join(problems)).showing({**verdict.numbers}, *verdict.rows)
+def _ask_own_prompts(client: Client, prompts: Sequence[ExpectedAnswer]) -> Verdict:
+    problems = []
+    for each in prompts:
+        asked = one_line(each.prompt, 40)
+        given = (
+            {"messages": [{"role": "user", "content": each.prompt}]}
+            if each.chat
+            else {"prompt": each.prompt}
+        )
+        try:
+            answer = client.send(
+                CHAT if each.chat else COMPLETIONS,
+                {**given, **GREEDY, "max_tokens": each.max_tokens},
+            )
+        except ProbeFailed as failure:
+            problems.append(f"'{asked}' failed: {failure}")
+            break
+        if not re.search(each.expect, answer.text):
+            thinking = (
+                " (it was still thinking: raise max_tokens)"
+                if answer.reasoning and not answer.ended
+                else ""
+            )
+            problems.append(
+                f"'{asked}' got '{one_line(answer.text, 80)}', not '{each.expect}'{thinking}"
+            )
+    if problems:
+        return failed(_PROMPTS, "; ".join(problems))
+    return passed(_PROMPTS, "each got its answer")

@@ -3,22 +3,21 @@
 import math
 from collections.abc import Sequence
 
-from sparkctl.checks.client import Client
 from sparkctl.checks.config import ChecksConfig, MetricThreshold
-from sparkctl.checks.evidence import Evidence, excused_if_undecided_before
-from sparkctl.checks.prometheus import Metrics
+from sparkctl.checks.prometheus import Metrics, glance_at_metrics
+from sparkctl.checks.server import Server
 from sparkctl.checks.verdict import Verdict, failed, inconclusive, passed
 
 CHECK = "metrics"
 
 
-def run(client: Client, config: ChecksConfig, first: Metrics, baseline: Evidence | None) -> Verdict:
+def run(server: Server, config: ChecksConfig, first: Metrics) -> Verdict:
     for attempt in range(config.attempts):
-        client.server.sleep(attempt / 4)
-        verdict = judge(config.metrics, first, client.metrics())
+        server.sleep(attempt / 4)
+        verdict = judge(config.metrics, first, glance_at_metrics(server))
         if verdict.outcome != "inconclusive":
             break
-    return excused_if_undecided_before(verdict, baseline)
+    return verdict
 
 
 def judge(thresholds: Sequence[MetricThreshold], first: Metrics, last: Metrics) -> Verdict:
@@ -44,7 +43,9 @@ def _judge_one(threshold: MetricThreshold, first: Metrics, last: Metrics) -> Ver
     title = _title(threshold)
     value, divisor = values[0], values[1] if threshold.per else 1
     if divisor == 0 or not math.isfinite(value := value / divisor):
-        return inconclusive(CHECK, f"{title} has no value yet")
+        return inconclusive(
+            CHECK, f"{title} has no value yet", "A ratio needs a divisor that is above zero."
+        )
     if threshold.min is not None and value < threshold.min:
         verdict = failed(CHECK, f"{title} is {value:g}, below {threshold.min:g}")
     elif threshold.max is not None and value > threshold.max:

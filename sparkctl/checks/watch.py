@@ -1,12 +1,12 @@
 """Notices when any rank stops being the process that it was at the first look."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from sparkctl.agent.messages import HttpReply, ServiceStatus
+from sparkctl.agent.messages import Call, HttpReply, Replay, ServiceStatus
 from sparkctl.checks.causes import root_cause
 from sparkctl.checks.failures import ProbeFailed
 from sparkctl.checks.server import Server
@@ -19,6 +19,7 @@ _FROZEN_HINT = "The engine may be frozen. If it is only slow, raise checks.healt
 _LOG_LINES = 400
 _LOOK_EVERY = 1
 
+R = TypeVar("R")
 Starts = Mapping[str, str | None]
 
 
@@ -36,14 +37,21 @@ class WatchedServer:
     def http(
         self, path: str, body: Mapping[str, object] | None = None, *, timeout: float
     ) -> HttpReply:
-        """Rank 0's exit ends a request. A worker's can leave it hanging, so look meanwhile."""
         request = partial(self._server.http, path, body, timeout=timeout)
+        return self._watching(request, lambda reply: reply)
+
+    def replay(self, calls: Sequence[Call], *, width: int, watch: bool, timeout: float) -> Replay:
+        request = partial(self._server.replay, calls, width=width, watch=watch, timeout=timeout)
+        return self._watching(request, lambda reply: Replay((reply,) * len(calls), 0))
+
+    def _watching(self, request: Callable[[], R], instead: Callable[[HttpReply], R]) -> R:
+        """Rank 0's exit ends a request. A worker's can leave it hanging, so look meanwhile."""
         if len(self._first) < 2:
             return request()
         reply = _in_background(request)
         while not wait([reply], _LOOK_EVERY).done:
             if (fault := self.fault()) and not reply.done():
-                return HttpReply(0, error=fault.summary)
+                return instead(HttpReply(0, error=fault.summary))
         return reply.result()
 
     def fault(self) -> Verdict | None:
@@ -93,9 +101,9 @@ class WatchedServer:
         return one_line(root_cause(self._server.log_tail(_LOG_LINES).get(host, ()), ending), 400)
 
 
-def _in_background(request: Callable[[], HttpReply]) -> "Future[HttpReply]":
+def _in_background(request: Callable[[], R]) -> "Future[R]":
     """In a daemon thread, unlike an executor's, so that one that hangs can be left behind."""
-    reply: Future[HttpReply] = Future()
+    reply: Future[R] = Future()
 
     def send() -> None:
         try:

@@ -6,7 +6,7 @@ from functools import partial
 
 from sparkctl.agent.host import Host
 from sparkctl.agent.settings import CommandSettings
-from sparkctl.checks import CHECK_NAMES
+from sparkctl.checks import ACCEPTABLE
 from sparkctl.deploy.deployment import Attempt
 from sparkctl.deploy.fleet import Fleet, fleet_of
 from sparkctl.deploy.planning import Options, Plan, Planner
@@ -25,7 +25,7 @@ ConfirmRemoval = Callable[[Mapping[str, Sequence[str]]], bool]
 
 def transact(plan: Plan, accept: Collection[str]) -> Attempt:
     with Attempt(plan, "rollout") as attempt:
-        baseline = attempt.measure_baseline()
+        baseline = attempt.measure_baseline(accept)
         attempt.stage()
         attempt.stop()
         attempt.swap()
@@ -96,8 +96,8 @@ def _plan_all(fleet: Fleet, options: Options, settle: Callable[[Unit], None]) ->
 
 def _check_accepted(accept: Collection[str]) -> None:
     for name in accept:
-        if name not in CHECK_NAMES:
-            hint = suggestion(name, CHECK_NAMES) or f"It takes {', '.join(CHECK_NAMES)}."
+        if name not in ACCEPTABLE:
+            hint = suggestion(name, ACCEPTABLE) or f"It takes {', '.join(ACCEPTABLE)}."
             raise BadInput(f"--accept can't let {name!r} through", hint)
 
 

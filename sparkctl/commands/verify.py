@@ -81,4 +81,4 @@ def _run_checks(unit: Unit, served: Route | None) -> None:
     expected = unit.recipe.expectations(served.release) if served else []
     baseline = stored_evidence(head, record)
     head.report.baseline = list(baseline.verdicts) if baseline else []
-    checks.judge(server, config, expected, baseline, on_verdict=unit.record)
+    checks.verify(server, config, expected, baseline, on_verdict=unit.record)

@@ -64,11 +64,11 @@ class Attempt:
             self.unit.run.conclude(self.unit.names, "needs-attention")
         return isinstance(error, SparkctlError)
 
-    def measure_baseline(self) -> "Evidence | None":
+    def measure_baseline(self, accept: Collection[str]) -> "Evidence | None":
         if not (self.unit.head.survey.service.running and self.unit.play.checks.any_on):
             return None
         self._begin("baseline", "measuring the baseline")
-        return checks.measure_baseline(self.server, self.unit.play.checks)
+        return checks.measure_baseline(self.server, self.unit.play.checks, accept=accept)
 
     def stage(self) -> None:
         self._begin("stage", "staging")

@@ -67,8 +67,7 @@ class Unit:
 
     def record(self, verdict: Verdict, link: Link | None = None) -> None:
         link = link or self.head
-        texts = {"summary": self.run.redact(verdict.summary), "hint": self.run.redact(verdict.hint)}
-        link.report.checks.append(verdict.model_copy(update=texts))
+        link.report.checks.append(verdict.redacted(self.run.redact))
         self.run.tell(
             [link.name], "verdict", f"{verdict.check}: {verdict.summary}", verdict.outcome
         )

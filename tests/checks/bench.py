@@ -3,10 +3,15 @@
 import shutil
 
 from sparkctl.checks import ChecksConfig, judge
-from tests.checks.local_server import LocalServer
+from sparkctl.checks.config import PROBE_NAMES
+from tests.checks.local_server import LocalServer, Replaying
 from tests.support import standin
 
 COMPARED = ("prefix_cache", "output", "performance")
+SWITCHES = set(PROBE_NAMES) - {"output.prompts", "performance.min_speedup"}
+ABLE = ("--enable-auto-tool-choice", "--reasoning-parser=any", "--limit-mm-per-prompt=1")
+# No test judges a timing that it has not set itself.
+PATIENT = {"max_slowdown": 1e6, "samples": 2}
 
 
 def only(check, settings=True, **more):
@@ -42,7 +47,7 @@ class StandinServer(LocalServer):
         return self
 
 
-class Intercepted:
+class Intercepted(Replaying):
     """A server whose requests `intercept(path, body)` may answer first. It never sleeps."""
 
     def __init__(self, server, intercept):
@@ -59,9 +64,25 @@ class Intercepted:
         pass
 
 
+def only_probes(*names, **more):
+    """A playbook's `checks:` with just those probes."""
+    off = {name: False for name in SWITCHES if name not in names}
+    unused = {check: False for check in COMPARED if not any(n.startswith(check) for n in names)}
+    return ChecksConfig.model_validate({"logs": False, **unused, **off, **more})
+
+
 def verdict_of(server, config, baseline=None, expectations=(), **options):
     [verdict] = judge(server, config, expectations, baseline, **options).verdicts
     return verdict
+
+
+def probes_of(*verdicts):
+    return {probe.check: probe for verdict in verdicts for probe in verdict.parts}
+
+
+def blocking(*verdicts):
+    """The summary of each probe that stands in the release's way."""
+    return {name: each.summary for name, each in probes_of(*verdicts).items() if each.blocking}
 
 
 def standing(verdict):

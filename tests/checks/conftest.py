@@ -1,7 +1,7 @@
 import pytest
 
 from sparkctl.checks import ChecksConfig, measure_baseline
-from tests.checks.bench import StandinServer
+from tests.checks.bench import PATIENT, StandinServer
 
 
 @pytest.fixture
@@ -16,6 +16,6 @@ def stock_baseline(tmp_path_factory):
     """Of a sound stand-in with no flags."""
     server = StandinServer(tmp_path_factory.mktemp("stock")).serve()
     try:
-        return measure_baseline(server, ChecksConfig())
+        return measure_baseline(server, ChecksConfig(performance=PATIENT))
     finally:
         server.service.stop()

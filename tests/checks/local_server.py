@@ -12,7 +12,17 @@ from sparkctl.checks import ChecksConfig, await_health
 HOST = "host"
 
 
-class LocalServer:
+class Replaying:
+    """Gives the agent's replay to whatever has `http`."""
+
+    def replay(self, calls, *, width, watch, timeout):
+        def send(path, data, seconds):
+            return self.http(path, data and json.loads(data), timeout=seconds)
+
+        return replay(send, calls, width, timeout, watch)
+
+
+class LocalServer(Replaying):
     def __init__(self, folder, url, api_key=None):
         self.folder = folder
         self.url = url
@@ -43,17 +53,12 @@ class LocalServer:
         )
         return ProcessService(settings, Launch(url=self.url), self.folder / "service")
 
-    def send(self, path, data, timeout):
+    def http(self, path, body=None, *, timeout):
         headers = {"Content-Type": "application/json"}
         if self.api_key:
             headers["Authorization"] = f"Bearer {self.api_key}"
+        data = None if body is None else json.dumps(body).encode()
         return web.request(self.url + path, data, headers, timeout, self.ca_file)
-
-    def http(self, path, body=None, *, timeout):
-        return self.send(path, None if body is None else json.dumps(body).encode(), timeout)
-
-    def replay(self, calls, *, width, watch, timeout):
-        return replay(self.send, calls, width, timeout, watch)
 
     def status(self):
         return {HOST: self.service.status()}

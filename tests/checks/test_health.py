@@ -9,6 +9,7 @@ from sparkctl.agent.messages import HttpReply, ServiceStatus
 from sparkctl.checks import ChecksConfig, await_health, drain, judge, measure_baseline, preflight
 from sparkctl.errors import Refused
 from tests.checks.bench import Intercepted, only
+from tests.checks.local_server import Replaying
 from tests.support import standin
 from tests.support.standin.patchsets import ENGINE
 
@@ -73,7 +74,7 @@ def test_a_wrong_key_or_url_is_refused_before_anything_stops(server):
         preflight(server, DEFAULTS)
 
 
-class Scripted:
+class Scripted(Replaying):
     """Ranks that go through the given statuses, on a clock that only waiting moves."""
 
     def __init__(self, statuses, *, answers=True, process_started_at=1000):

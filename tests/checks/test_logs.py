@@ -60,3 +60,13 @@ def test_a_rejected_exercise_fails_and_a_logged_key_is_not_shown(server):
     verdict = verdict_of(server, LOGS, None, [Expectation("fix", confirm=["api_key"])])
     assert "'api_key': <redacted>" in verdict.summary
     assert "s3cret" not in verdict.model_dump_json()
+
+
+def test_a_confirmation_outlives_the_log_but_a_forbidden_line_still_counts(server):
+    server.serve()
+    gone = Expectation("fix", confirm=["logged long ago"])
+    assert standing(verdict_of(server, LOGS, None, [gone])) == "fail"
+    verdict = verdict_of(server, LOGS, None, [gone], confirmed=["fix"])
+    assert (standing(verdict), verdict.summary) == ("pass", "fix: confirmed earlier for this start")
+    forbidding = Expectation("fix", confirm=["logged long ago"], forbid=["engine ready"])
+    assert standing(verdict_of(server, LOGS, None, [forbidding], confirmed=["fix"])) == "fail"

@@ -1,10 +1,11 @@
 import pytest
 
-from tests.checks.bench import only, standing, verdict_of
+from sparkctl.checks.probes import language
+from tests.checks.bench import only, only_probes, standing, verdict_of
 from tests.support import standin
 from tests.support.standin.patchsets import ENGINE, SAMPLER
 
-OUTPUT = only("output")
+OUTPUT = only_probes(*language.PROBES)
 SERVING = "vllm/entrypoints/serving.py"
 
 
@@ -21,7 +22,7 @@ FAULTS = {
     "always picks the likeliest": (SAMPLER, "if temperature == 0:", "if True:"),
     "run on past": (ENGINE, "ended = token == END and", "ended = False and"),
     "strays from prefill": (ENGINE, "forward(text), self", "forward(text[:-1]), self"),
-    "the same tokens now read": (SERVING, '"replace")', '"replace").upper()'),
+    "the same tokens now read": (SERVING, ".decode(errors", ".upper().decode(errors"),
     "malformed answer": (ENGINE, '"logprob": logprob,', '"logprob": float("nan"),'),
 }
 
@@ -36,9 +37,9 @@ def test_subtle_faults_fail(server, stock_baseline, said):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flag", ["--load-format=dummy", "--max-model-len=128"])
+@pytest.mark.parametrize("flag", ["--load-format=dummy", "--max-model-len=256"])
 def test_an_unusual_server_is_not_taken_for_a_broken_one(server, flag):
-    assert standing(verdict_of(server.serve(flag), OUTPUT)) == "pass"
+    assert standing(verdict_of(server.serve(flag), only("output"))) == "pass"
 
 
 @pytest.mark.slow
@@ -52,13 +53,17 @@ def test_sampling_is_left_out_where_it_would_crash_the_engine(
     server.patch(standin.edit("device", ENGINE, "with config:", f"with device_config={device},"))
     server.patch(standin.edit("fault", *FAULTS["break top_k or top_p"]))
     server.serve("--speculative-config=ngram")
-    verdict = verdict_of(server, only("output", {"sampling": sampling}), stock_baseline)
+    verdict = verdict_of(
+        server, only_probes("output.sense", *["output.sampling"] * sampling), stock_baseline
+    )
     assert standing(verdict) == expected
 
 
 def test_a_playbooks_own_prompts_must_get_their_answers(server, stock_baseline):
     def asking(expect):
-        return only("output", {"prompts": [{"prompt": "one two one t", "expect": expect}]})
+        return only_probes(
+            "output.prompts", output={"prompts": [{"prompt": "one two one t", "expect": expect}]}
+        )
 
     server.serve()
     assert standing(verdict_of(server, asking("^wo"), stock_baseline)) == "pass"

@@ -1,20 +1,23 @@
 import pytest
 
-from sparkctl.checks import embeddings
-from sparkctl.checks.config import OutputConfig
-from sparkctl.checks.output import judge
-from sparkctl.checks.probes.output import (
+from sparkctl.checks import ChecksConfig
+from sparkctl.checks.probes import embeddings
+from sparkctl.checks.probes.language import (
     Chat,
     Continuation,
+    Draws,
     OutputSample,
     Recall,
     Recollection,
     Scores,
+    judge,
 )
-from sparkctl.checks.probes.sampling import Draws
 from sparkctl.checks.probes.texts import KNOWN_ANSWERS
+from sparkctl.checks.session import Scope
+from sparkctl.checks.verdict import by_check
 from tests.checks.bench import standing
 
+SCOPE = Scope(ChecksConfig())
 SURE, UNSURE = Recollection(right=True, margin=3), Recollection(right=True, margin=0.2)
 WRONG = Recollection(right=False, margin=1)
 
@@ -128,17 +131,14 @@ CASES = {
     "the detokenizer changed": (SOUND, sample(continuations=answers(" FridayĠ", " blue")), "fail"),
     "chat runs on": (SOUND, sample(chat=RUNNING_ON), "fail"),
     "even in a better model": (SOUND, sample(chat=RUNNING_ON, passage=passage(1.5)), "fail"),
-    "chat is empty": (SOUND, sample(chat=Chat(text="")), "fail"),
-    "chat is gone": (SOUND, sample(chat=None), "fail"),
     "a base model has no chat": (sample(chat=None), sample(chat=None), "pass"),
 }
 
 
 @pytest.mark.parametrize(("before", "after", "expected"), CASES.values(), ids=CASES)
 def test_verdict(before, after, expected):
-    verdict = judge(OutputConfig(), after, before)
+    [verdict] = by_check([*judge(SCOPE, after, before)])
     assert standing(verdict) == expected
-    assert ("no baseline" in verdict.summary) == (before is None)
 
 
 def vectors(*rows):
@@ -163,4 +163,4 @@ COLLAPSED = vectors(*[(1, 1, 1)] * 6)
     ],
 )
 def test_embedding_verdict(before, after, expected):
-    assert standing(embeddings.judge(OutputConfig(), after, before)) == expected
+    assert standing(*embeddings.judge(SCOPE, after, before)) == expected

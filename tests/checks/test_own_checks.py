@@ -6,6 +6,7 @@ from pydantic import ValidationError
 from sparkctl.checks import ChecksConfig, measure_baseline, thresholds
 from sparkctl.checks.config import MetricThreshold
 from sparkctl.checks.prometheus import Metrics
+from sparkctl.errors import Refused
 from tests.checks.bench import only, standing, verdict_of
 
 FIRST = Metrics('a_total{engine="0"} 10\na_total{engine="1"} 5\nb_total 20\n')
@@ -32,13 +33,13 @@ def test_threshold(written, expected, summary):
     assert verdict.summary.endswith(summary)
 
 
-@pytest.mark.slow
-def test_an_undecided_threshold_blocks_unless_it_was_undecided_before(server):
+def test_an_undecided_threshold_blocks_and_is_refused_before_the_stop(server):
     ratio = {"name": "vllm:prompt_tokens_total", "per": "vllm:num_preemptions_total", "min": 1}
     config = only("metrics", [ratio])
     assert standing(verdict_of(server.serve(), config)) == "inconclusive"
-    baseline = measure_baseline(server, config)
-    assert standing(verdict_of(server, config, baseline)) == "inconclusive, warning"
+    with pytest.raises(Refused, match=r"(?s)metrics can't be judged.*--accept metrics"):
+        measure_baseline(server, config)
+    assert measure_baseline(server, config, accept=["metrics"])
 
 
 def test_commands(server):
@@ -63,9 +64,27 @@ def test_commands(server):
         {"metrics": [{"name": "a{b='c'}", "min": 0}]},
         {"prefix-cache": False},
         {"logs": "sometimes"},
+        {"output.tool": False},
+        {"output": 3, "output.tools": False},
+        {"budget": 0},
+        {"performance": {"min_speedup": 0.05}},
     ],
     ids=str,
 )
 def test_bad_settings_are_rejected(written):
     with pytest.raises(ValidationError):
         ChecksConfig.model_validate(written)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [{"output.tools": False}, {"output": {"tools": False}}, {"output": True, "output.tools": "no"}],
+    ids=str,
+)
+def test_a_probe_is_turned_off_by_its_name(written):
+    config = ChecksConfig.model_validate(written)
+    assert [config.runs(name) for name in ("output.tools", "output.stop", "output")] == [
+        False,
+        True,
+        True,
+    ]

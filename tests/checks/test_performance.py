@@ -1,105 +1,249 @@
+import math
+from dataclasses import replace
+
 import pytest
 
-from sparkctl.checks import measure_baseline
-from sparkctl.checks.config import PerformanceConfig
-from sparkctl.checks.performance import judge
-from sparkctl.checks.probes.performance import PerformanceSample
+from sparkctl import checks
+from sparkctl.checks import ChecksConfig, Evidence, judge, measure_baseline
+from sparkctl.checks.intervals import Timing
+from sparkctl.checks.probes import speed
+from sparkctl.checks.probes.speed import SpeedSample
+from sparkctl.checks.session import Scope
+from sparkctl.checks.verdict import by_check
 from tests.checks import traffic
-from tests.checks.bench import only, standing, verdict_of
+from tests.checks.bench import (
+    PATIENT,
+    Intercepted,
+    blocking,
+    only,
+    only_probes,
+    standing,
+    verdict_of,
+)
 
-PERFORMANCE = only("performance")
 DRAFTER = "--speculative-config=mtp"
+CALM = (1, 1.01, 0.99, 1.005, 0.995)
+WILD = (0.3, 3, 1, 0.4, 2.5)
 
 
-def sample(first=(0.20, 0.21, 0.22), each=(0.020, 0.021, 0.022), **changes):
-    parts = {"capacity_tokens": 100_000, "capacity_in_blocks": 300_000, "quiet": True}
-    return PerformanceSample(first_token=first, per_token=each, **parts | changes)
+def series(factor=1, scatter=CALM, *, load=1, typical=None, seconds=1):
+    return tuple(
+        Timing(
+            cost=0.02 * factor * each,
+            typical=typical and 0.02 * typical * each,
+            load=load,
+            seconds=seconds,
+        )
+        for each in scatter
+    )
+
+
+def sample(capacity_tokens=100_000, capacity_in_blocks=300_000, **timings):
+    timings = {"decode": series(), "together": series(), **timings}
+    return SpeedSample(
+        capacity_tokens=capacity_tokens, capacity_in_blocks=capacity_in_blocks, timings=timings
+    )
+
+
+def verdict(before, after, *, stored=False, changed=(), **settings):
+    scope = Scope(ChecksConfig(performance=settings), stored=stored, changed=changed)
+    [combined] = by_check([*speed.judge(scope, after, before)])
+    return combined
 
 
 USUAL = sample()
-SLOW = (0.060, 0.061, 0.062)
-DRAFTING = sample(drafted=400, accepted=280)
-
+DRAFTING = sample(drafts=series(1 / 2.19))
 CASES = {
     "as it was": (USUAL, USUAL, "pass"),
     "no baseline": (None, USUAL, "skipped"),
-    "a fifth slower": (USUAL, sample(each=(0.025, 0.025, 0.026)), "pass"),
-    "decoding takes three times as long": (USUAL, sample(each=SLOW), "fail"),
-    "so does the first token": (USUAL, sample(first=(0.6, 0.6, 0.7)), "fail"),
-    "one sample is still fast": (USUAL, sample(each=(0.021, 0.2, 0.3)), "pass"),
-    "within the baseline's noise": (sample(each=(0.005, 0.02, 0.05)), sample(each=SLOW), "pass"),
-    "too brief to matter": (sample(first=(0.005,) * 3), sample(first=(0.03,) * 3), "pass"),
-    "traffic now": (USUAL, sample(each=SLOW, quiet=False), "pass"),
-    "traffic before": (sample(quiet=False), sample(each=SLOW), "pass"),
-    "a busy host explains it": (USUAL, sample(each=SLOW, host_load=2), "pass"),
-    "but not all of it": (USUAL, sample(each=(0.5,) * 3, host_load=2), "fail"),
-    "a tenth less capacity": (USUAL, sample(capacity_tokens=90_000), "pass"),
-    "half the capacity, under traffic": (
+    "8% slower": (USUAL, sample(decode=series(1.08)), "pass"),
+    "13% slower": (USUAL, sample(decode=series(1.13)), "fail"),
+    "slower only under load": (USUAL, sample(together=series(1.3)), "fail"),
+    "slower only when sampling": (sample(sampled=series()), sample(sampled=series(1.2)), "fail"),
+    "the first token is late": (
+        sample(first_token=series()),
+        sample(first_token=series(2)),
+        "fail",
+    ),
+    "one round of a long prompt, three times as slow": (
+        sample(long_decode=series(1, [1])),
+        sample(long_decode=series(3, [1])),
+        "fail",
+    ),
+    "one round, a fifth slower": (
+        sample(long_decode=series(1, [1])),
+        sample(long_decode=series(1.2, [1])),
+        "pass",
+    ),
+    "one round stalls": (USUAL, sample(decode=series(1, (1, 9, 1, 1.01, 0.99))), "pass"),
+    "too brief to matter": (
+        sample(first_token=series(seconds=0.005)),
+        sample(first_token=series(4)),
+        "pass",
+    ),
+    "too noisy to know": (USUAL, sample(decode=series(1, WILD)), "inconclusive"),
+    "a new client explains it": (
         USUAL,
-        sample(capacity_tokens=50_000, quiet=False),
+        sample(decode=series(1.25, load=1.4)),
+        "inconclusive, warning",
+    ),
+    "but not ten times": (USUAL, sample(decode=series(10, load=1.4)), "fail"),
+    "nor half the speed": (USUAL, sample(decode=series(2, load=1.4)), "fail"),
+    "a client on both sides explains nothing": (
+        sample(decode=series(load=1.4)),
+        sample(decode=series(1.2, load=1.4)),
         "fail",
     ),
+    "a client's prefills don't move the median step": (
+        sample(decode=series(typical=1)),
+        sample(decode=series(1.4, load=1.2, typical=1)),
+        "pass",
+    ),
+    "on a quiet server, occasional stalls count": (
+        sample(decode=series(typical=1)),
+        sample(decode=series(1.4, typical=1)),
+        "fail",
+    ),
+    "a client that has left": (sample(decode=series(1.1, load=1.5)), USUAL, "pass"),
+    "a busy host could explain half the speed": (
+        USUAL,
+        sample(decode=series(2, load=3)),
+        "inconclusive",
+    ),
+    "a tenth less capacity": (USUAL, sample(90_000), "pass"),
+    "half the capacity": (USUAL, sample(50_000), "fail"),
     "tokens count, not blocks": (USUAL, sample(capacity_in_blocks=100_000), "pass"),
-    "an old vLLM has only blocks": (
-        sample(capacity_tokens=None),
-        sample(capacity_tokens=None, capacity_in_blocks=100_000),
-        "fail",
-    ),
-    "tokens are not compared with blocks": (sample(capacity_tokens=None), USUAL, "pass"),
-    "acceptance falls": (DRAFTING, sample(drafted=400, accepted=80), "fail"),
-    "acceptance wavers": (DRAFTING, sample(drafted=400, accepted=240), "pass"),
-    "too few drafts to tell": (sample(drafted=6, accepted=4), sample(drafted=6), "pass"),
-    "the drafter stopped": (DRAFTING, sample(drafted=0), "fail"),
-    "others' drafts": (DRAFTING, sample(drafted=4000, accepted=800, quiet=False), "pass"),
+    "an old vLLM has only blocks": (sample(None), sample(None, 100_000), "fail"),
+    "tokens are not compared with blocks": (sample(None), USUAL, "pass"),
+    "tokens a step fall from 3.19 to 2.66": (DRAFTING, sample(drafts=series(1 / 1.66)), "fail"),
+    "they waver": (DRAFTING, sample(drafts=series(1 / 2.1)), "pass"),
+    "the drafter is gone": (DRAFTING, USUAL, "fail"),
 }
 
 
 @pytest.mark.parametrize(("before", "after", "expected"), CASES.values(), ids=CASES)
 def test_verdict(before, after, expected):
-    assert standing(judge(PerformanceConfig(), after, before)) == expected
+    assert standing(verdict(before, after)) == expected
+
+
+def test_a_drafter_may_be_taken_away_on_purpose():
+    assert standing(verdict(DRAFTING, USUAL, changed=["args.speculative-config"])) == "pass"
+
+
+@pytest.mark.parametrize(("factor", "expected"), [(1.2, "pass"), (1.6, "fail")])
+def test_stored_evidence_allows_for_a_days_drift(factor, expected):
+    assert standing(verdict(USUAL, sample(decode=series(factor)), stored=True)) == expected
+
+
+def test_a_figure_is_shown_with_its_interval():
+    [_, row, _] = verdict(USUAL, sample(decode=series(1.25))).rows
+    assert row.cells() == ("decode rate", "50 tokens/s", "40 tokens/s", "-20%", "-24% to -15%")
 
 
 @pytest.mark.parametrize(
-    ("load", "note"), [({"quiet": False}, "other clients"), ({"host_load": 2}, "host was busy")]
-)
-def test_a_timing_under_other_load_is_reported_and_not_vouched_for(load, note):
-    verdict = judge(PerformanceConfig(), sample(each=SLOW, **load), USUAL)
-    row = verdict.rows[-1].cells()
-    assert row[:4] == ("decode rate", "47.6 tokens/s", "16.4 tokens/s", "-66%")
-    assert note in row[4]
-    assert "decode rate" not in verdict.summary.partition(";")[0]
-
-
-def test_it_times_the_servers_tokens_and_sees_other_clients(server):
-    server.serve(TOKEN_SECONDS=0.002)
-    alone = measure_baseline(server, PERFORMANCE).performance
-    assert alone.quiet
-    assert len(alone.per_token) == 3
-    assert alone.capacity_tokens == 4096 * 16
-    crowded = traffic.WithTraffic(server, traffic.missing)
-    assert not measure_baseline(crowded, only("performance", {"samples": 2})).performance.quiet
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("fault", "said"),
+    ("after", "expected"),
     [
-        ({"KV_BLOCKS": 2048}, "KV capacity went from 65,536 tokens to 32,768 tokens"),
-        ({"DRAFT_ACCEPTANCE": 0.25}, "draft acceptance went from 75 % to 25 %"),
+        ({"sampled": series(1 / 1.08)}, "pass"),
+        ({"sampled": series(1 / 1.03)}, "fail"),
+        ({"sampled": series(1 / 1.08, WILD)}, "fail"),
+        ({"sampled": series(1 / 1.5), "workload": series()}, "fail"),
+        ({}, "fail"),
     ],
-    ids=str,
 )
-def test_a_loss_on_the_server_fails(server, fault, said):
-    baseline = measure_baseline(server.serve(DRAFTER), PERFORMANCE)
-    verdict = verdict_of(server.serve(DRAFTER, **fault), PERFORMANCE, baseline)
-    assert standing(verdict) == "fail"
-    assert said in verdict.summary
+def test_min_speedup_demands_a_gain_that_is_shown(after, expected):
+    scope = Scope(ChecksConfig(performance={"min_speedup": 1.05}))
+    assert (
+        standing(speed.judge_speedup(scope, after, {"sampled": series(), "workload": series()}))
+        == expected
+    )
 
 
-@pytest.mark.slow
-def test_a_slowed_server_fails(server, stock_baseline):
-    baseline = stock_baseline.model_copy(update={"performance": sample(each=(1e-5,) * 3)})
-    config = only("performance", {"samples": 2}, attempts=1)
-    verdict = verdict_of(server.serve(TOKEN_SECONDS=0.2), config, baseline)
-    assert standing(verdict) == "fail"
-    assert "decode rate went from" in verdict.summary
+def test_a_baseline_can_show_by_itself_that_it_is_too_noisy():
+    scope = Scope(ChecksConfig())
+    assert not [*speed.too_noisy(scope, USUAL)]
+    assert [*map(standing, speed.too_noisy(scope, sample(decode=series(1, WILD))))] == [
+        "inconclusive"
+    ]
+
+
+def test_figures_take_in_the_noise_between_starts():
+    def width(*starts):
+        sides = [
+            Evidence(performance=SpeedSample(timings={"decode": series(each)})) for each in starts
+        ]
+        [figure] = checks.figures(sides[::2], sides[1::2])
+        assert (figure.name, figure.higher_is_better) == ("decode rate", True)
+        assert figure.low < figure.change < figure.high
+        assert math.isclose(figure.candidate, figure.reference * (1 + figure.change))
+        return figure.high - figure.low
+
+    assert width(1, 1, 1, 1, 1, 1) < width(1, 1) < width(1, 1, 1.2, 0.8, 0.8, 1.2)
+
+
+class Clocked(Intercepted):
+    """A stand-in whose tokens take exactly `step` seconds, whatever this machine is doing."""
+
+    def __init__(self, server, step):
+        super().__init__(server, lambda *_: None)
+        self.step = step
+
+    def replay(self, calls, **options):
+        done = self._server.replay(calls, **options)
+        replies = []
+        for reply in done.replies:
+            times = tuple(self.step * count for count in range(1, len(reply.line_times) + 1))
+            replies.append(replace(reply, line_times=times, seconds=max(times, default=self.step)))
+        return replace(done, replies=tuple(replies), reading=replace(done.reading, waited=0))
+
+
+DECODE = only_probes("performance.decode", "performance.capacity")
+
+
+@pytest.mark.parametrize(("second", "expected"), [(0.05, "pass"), (0.06, "fail")])
+def test_what_a_cold_start_may_explain_earns_a_second_start(server, second, expected):
+    baseline = measure_baseline(Clocked(server.serve(), 0.05), DECODE)
+    first = judge(Clocked(server, 0.06), DECODE, [], baseline)
+    assert (first.passed, first.wants_second_start) == (False, True)
+    told = []
+    last = judge(
+        Clocked(server, second), DECODE, [], baseline, earlier=first, on_verdict=told.append
+    )
+    assert (standing(*last.verdicts), last.wants_second_start) == (expected, False)
+    assert tuple(told) == last.verdicts == last.evidence.verdicts
+    assert last.evidence.timings["decode"][0].cost == pytest.approx(second)
+
+
+def test_a_gross_slowdown_earns_none_and_ends_the_rounds_early(server):
+    baseline = measure_baseline(Clocked(server.serve(), 0.05), DECODE)
+    judgement = judge(Clocked(server, 0.5), DECODE, [], baseline)
+    assert not judgement.wants_second_start
+    assert "decode rate went from 20 tokens/s to 2 tokens/s" in judgement.verdicts[0].summary
+    assert len(judgement.evidence.timings["decode"]) < len(baseline.timings["decode"])
+
+
+def test_a_slow_long_context_fails(server):
+    config = only_probes("performance.long_context")
+    baseline = measure_baseline(Clocked(server.serve(), 0.05), config)
+    verdict = verdict_of(Clocked(server, 0.15), config, baseline)
+    assert [*blocking(verdict)] == ["performance.long_context"]
+
+
+def test_heavy_probes_leave_room_for_other_clients(server):
+    config = only("performance", PATIENT | {"long_context": False, "memory": False})
+    assert measure_baseline(server.serve(), config).performance.sizes.width == 4
+    crowded = traffic.WithTraffic(server, traffic.missing)
+    assert measure_baseline(crowded, config).performance.sizes.width == 3
+
+
+@pytest.mark.parametrize(
+    ("fault", "probe", "said"),
+    [
+        ({"KV_BLOCKS": 2048}, "performance.capacity", "went from 65,536 tokens to 32,768 tokens"),
+        ({"DRAFT_ACCEPTANCE": 0.5}, "performance.drafts", "went from 3 a step to 2 a step"),
+    ],
+    ids=["capacity", "drafts"],
+)
+def test_a_loss_on_the_server_fails(server, fault, probe, said):
+    config = only_probes(probe, performance=PATIENT)
+    baseline = measure_baseline(server.serve(DRAFTER), config)
+    assert said in blocking(verdict_of(server.serve(DRAFTER, **fault), config, baseline))[probe]

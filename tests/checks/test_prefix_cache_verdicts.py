@@ -2,11 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sparkctl.checks.cache_shares import hit_step
 from sparkctl.checks.config import PrefixCacheConfig
-from sparkctl.checks.prefix_cache import judge
 from sparkctl.checks.probes.hit_counter import Hits, bound_hits
-from sparkctl.checks.probes.prefix_cache import CacheSample, Probe
+from sparkctl.checks.probes.prefix_cache import CacheSample, Probe, hit_step, verdict_on
 from tests.checks.bench import standing
 
 
@@ -57,7 +55,7 @@ CASES = {
     "a low floor excuses no loss": (SOUND, HALF, {"min_hit_ratio": 0.1}, "fail"),
     "blurred": (SOUND, BLURRED, {}, "inconclusive"),
     "blurred, no baseline": (None, BLURRED, {}, "inconclusive"),
-    "blurred before too": (BLURRED, BLURRED, {}, "inconclusive, warning"),
+    "blurred before too": (BLURRED, BLURRED, {}, "inconclusive"),
     "blurred before, dead now": (BLURRED, DEAD, {}, "fail"),
     "blurred, but surely too few": (SOUND, sample(probe(520, (0, 256))), {}, "fail"),
     "a drafter drops a block": (None, EAGLE, {}, "pass"),
@@ -103,7 +101,7 @@ CASES = {
 
 @pytest.mark.parametrize(("before", "after", "config", "expected"), CASES.values(), ids=CASES)
 def test_verdict(before, after, config, expected):
-    assert standing(judge(PrefixCacheConfig(**config), after, before)) == expected
+    assert standing(verdict_on(PrefixCacheConfig(**config), after, before)) == expected
 
 
 @pytest.mark.parametrize(
@@ -114,7 +112,7 @@ def test_the_step_is_measured(measured, step):
 
 
 def test_a_verdict_has_its_numbers():
-    verdict = judge(PrefixCacheConfig(), sample(probe(520, 256)), SOUND)
+    verdict = verdict_on(PrefixCacheConfig(), sample(probe(520, 256)), SOUND)
     assert verdict.numbers.items() >= {"repeat": 256, "expected": 512, "cold": 0}.items()
     assert verdict.rows[0].cells()[1:4] == ("512 tokens", "256 tokens", "-50%")
 

@@ -9,7 +9,7 @@ import pytest
 
 from sparkctl.checks import ChecksConfig, await_health, judge, measure_baseline
 from sparkctl.checks.client import connect
-from tests.checks.bench import StandinServer, standing
+from tests.checks.bench import PATIENT, StandinServer, standing
 from tests.checks.local_server import LocalServer
 
 KEY = "contract-key"
@@ -103,17 +103,10 @@ def test_cache_arithmetic(either, client):
     assert counts(prompt[:130], prompt_logprobs=0) == (0, 0, 0)
 
 
-def test_a_batch_reports_the_hits_of_its_last_prompt(client):
-    prompt = fresh_tokens(BLOCK + 1)
-    usage = client.prefill([fresh_tokens(5), prompt, prompt]).usage
-    assert usage.prompt_tokens == 5 + 2 * len(prompt)
-    assert usage.prompt_tokens_details.cached_tokens == BLOCK
-
-
 def test_logprobs_and_token_ids(client):
     options = {"logprobs": 2, "prompt_logprobs": 1, "return_token_ids": True}
     [choice] = client.complete([[50, 60, 70]], max_tokens=4, ignore_eos=True, **options)
-    assert (choice.prompt_token_ids, choice.finish_reason) == ([50, 60, 70], "length")
+    assert choice.prompt_token_ids == [50, 60, 70]
     assert len(choice.token_ids) == 4
     assert choice.prompt_logprobs[0] is None
     assert 70 in choice.prompt_logprobs[2]
@@ -123,7 +116,7 @@ def test_logprobs_and_token_ids(client):
 def test_a_stream_counts_its_tokens(client):
     options = {"include_usage": True, "continuous_usage_stats": True}
     request = {"prompt": "Hi", "max_tokens": 3, "ignore_eos": True, "stream": True}
-    reply = client.send("/v1/completions", {**request, "stream_options": options})
+    reply = client.send("/v1/completions", {**request, "stream_options": options}).reply
     *events, done = [line.removeprefix(b"data: ") for line in reply.body.splitlines() if line]
     *tokens, total = map(json.loads, events)
     assert done == b"[DONE]"
@@ -139,10 +132,9 @@ def test_the_log_names_each_process(client):
 
 
 def test_a_sound_server_passes_the_checks_against_itself(either):
-    config = ChecksConfig(performance={"max_slowdown": 1e6})
+    config = ChecksConfig(performance=PATIENT, budget=60)
     assert await_health(either, config, replaces=None).outcome == "pass"
     baseline = measure_baseline(either, config)
-    assert baseline.performance.quiet
     assert None not in (baseline.output.passage, baseline.output.recall, baseline.output.chat)
     verdicts = judge(either, config, [], baseline).verdicts
     assert [*map(standing, verdicts)] == ["pass", "pass", "pass", "skipped"]

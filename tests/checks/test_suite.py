@@ -1,11 +1,11 @@
 import itertools
 import json
-import math
-import subprocess
-import sys
+import time
+from pathlib import Path
 
 import pytest
 
+from sparkctl import checks
 from sparkctl.agent.messages import HttpReply
 from sparkctl.checks import (
     ChecksConfig,
@@ -15,12 +15,21 @@ from sparkctl.checks import (
     judge,
     measure_baseline,
 )
-from tests.checks.bench import Intercepted, only, standing, verdict_of
+from sparkctl.errors import Refused
+from tests.checks import bench, traffic
+from tests.checks.bench import (
+    Intercepted,
+    blocking,
+    only,
+    only_probes,
+    probes_of,
+    standing,
+    verdict_of,
+)
 from tests.support import standin
 from tests.support.standin.patchsets import ENGINE
 
-# No test judges a timing that it has not set itself.
-PATIENT = ChecksConfig(performance={"max_slowdown": 1e6})
+PATIENT = ChecksConfig(performance=bench.PATIENT)
 
 
 def standings(judgement):
@@ -48,7 +57,14 @@ def test_a_server_with_a_key_passes_against_its_stored_evidence(server):
         "KV capacity",
         "time to first token",
         "decode rate",
+        "sampled decode rate",
+        "throughput",
+        "sampled throughput",
+        "long prefill rate",
+        "long decode rate",
+        "resident memory",
     ]
+    assert second.evidence.long_context.prompt_tokens > 30_000
 
 
 def test_an_embedding_server_is_checked_by_its_embeddings(server):
@@ -77,7 +93,7 @@ def test_an_engine_that_dies_meanwhile_cant_be_accepted(server):
         standin.edit("dies", ENGINE, "if envs.FREEZE:", 'if "top_k" in request and 1 / 0:')
     )
     judgement = judge(server.serve(), only("output"), [], None, accept=["output", "health"])
-    assert standings(judgement) == {"output": "fail, warning", "health": "fail"}
+    assert standings(judgement) == {"output": "skipped", "health": "fail"}
     assert "ZeroDivisionError" in judgement.verdicts[-1].summary
 
 
@@ -91,56 +107,72 @@ def test_nor_can_one_that_freezes(server):
 
     freezing = Intercepted(server.serve(), freeze_on_sampling)
     judgement = judge(freezing, only("output"), [], None, accept=["output", "health"])
-    assert standings(judgement) == {"output": "fail, warning", "health": "fail"}
+    assert standings(judgement) == {"output": "skipped", "health": "fail"}
     assert "frozen" in judgement.verdicts[-1].hint
 
 
-def rejecting(server, status, attempts=math.inf):
-    """Answers the cache probes of the first attempts with an error. Each has a new prompt."""
-    rejected = []
+def rejecting(server, status):
+    """Answers the cache's probes with an error."""
+    reply = HttpReply(status, b"not like that")
+    return Intercepted(server, lambda _, body: isinstance(body.get("prompt"), list) and reply)
 
-    def reject(path, body):
+
+def test_a_probe_that_the_server_rejects_is_never_a_silent_skip(server, stock_baseline):
+    config, rejects = only("prefix_cache"), rejecting(server.serve(), 400)
+    with pytest.raises(
+        Refused, match=r"(?s)not like that.*prefix_cache: false.*--accept prefix_cache"
+    ):
+        measure_baseline(rejects, config)
+    accepted = measure_baseline(rejects, config, accept=["prefix_cache"])
+    assert standing(verdict_of(rejects, config, accepted)) == "inconclusive"
+    assert (
+        standing(verdict_of(rejects, config, accepted, accept=["prefix_cache"]))
+        == "inconclusive, warning"
+    )
+    assert standing(verdict_of(rejects, config, stock_baseline)) == "fail"
+
+
+def test_a_server_error_on_the_baseline_is_left_for_the_release_to_mend(server):
+    config, broken = only("prefix_cache"), rejecting(server.serve(), 500)
+    baseline = measure_baseline(broken, config)
+    assert standing(verdict_of(broken, config, baseline)) == "fail"
+    assert standing(verdict_of(server, config, baseline)) == "pass"
+
+
+def test_a_front_end_that_takes_no_list_of_prompts_hides_no_dead_cache(server):
+    def one_prompt(_, body):
         prompt = body.get("prompt")
-        if isinstance(prompt, list) and prompt not in rejected and len(rejected) < attempts:
-            rejected.append(prompt)
-        return HttpReply(status, b"try later") if prompt in rejected else None
+        return isinstance(prompt, list) and not isinstance(prompt[0], int) and HttpReply(400)
 
-    return Intercepted(server, reject)
+    config = ChecksConfig(performance=False)
+    baseline = measure_baseline(Intercepted(server.serve(), one_prompt), config)
+    assert baseline.output.own_scores
+    crowded = traffic.WithTraffic(
+        Intercepted(server.serve(CACHE="none"), one_prompt), traffic.missing
+    )
+    assert blocking(*judge(crowded, config, [], baseline).verdicts).keys() == {"prefix_cache"}
 
 
-def test_inconclusive_is_tried_three_times_and_lands_only_if_it_was_so_before(server):
-    config = only("prefix_cache")
-    sound = measure_baseline(server.serve(), config)
-    busy, broken = rejecting(server, 429), rejecting(server, 500)
-    unclear = measure_baseline(busy, config)
-    assert standing(verdict_of(rejecting(server, 429, 2), config, sound)) == "pass"
-    assert standing(verdict_of(rejecting(server, 429, 3), config, sound)) == "inconclusive"
-    assert standing(verdict_of(busy, config, None)) == "inconclusive"
-    assert standing(verdict_of(busy, config, unclear)) == "inconclusive, warning"
-    blurred = sound.model_copy(update={"verdicts": unclear.verdicts})
-    assert standing(verdict_of(busy, config, blurred)) == "inconclusive, warning"
-    assert standing(verdict_of(broken, config, unclear)) == "fail"
+def test_a_probe_that_kills_the_old_server_keeps_what_was_measured(server):
+    server.patch(
+        standin.edit("dies", ENGINE, "if envs.FREEZE:", 'if "top_k" in request and 1 / 0:')
+    )
+    baseline = measure_baseline(server.serve(), PATIENT)
+    assert baseline.prefix_cache
+    assert "ZeroDivisionError" in baseline.breakdown.summary
 
 
 def test_a_queue_that_is_often_full_fails_no_check(server):
     turns = itertools.cycle([HttpReply(503, b"busy"), HttpReply(503, b"busy"), None])
-    crowded = Intercepted(server.serve(), lambda path, body: next(turns) if body else None)
-    config = only("output", {"prompts": [{"prompt": "one two one t", "expect": "^wo"}]}, logs=True)
+    crowded = Intercepted(server.serve(), lambda _, body: "max_tokens" in body and next(turns))
+    asking = {"prompts": [{"prompt": "one two one t", "expect": "^wo"}]}
+    config = only_probes("output.stop", output=asking, logs=True, concurrency=1)
     expectations = [Expectation("fix", [{"prompt": "Hi"}], ["engine ready"])]
     assert standing(await_health(crowded, config, replaces=None)) == "pass"
     assert standings(judge(crowded, config, expectations, None)) == {
         "output": "pass",
         "logs": "pass",
     }
-
-
-@pytest.mark.parametrize(("status", "without"), [(500, "fail, warning"), (400, "skipped")])
-def test_a_floor_is_not_met_by_probes_that_fail_as_before(server, status, without):
-    plain, floor = only("prefix_cache"), only("prefix_cache", {"min_hit_ratio": 0.9})
-    broken = rejecting(server.serve(), status)
-    baseline = measure_baseline(broken, plain)
-    assert standing(verdict_of(broken, plain, baseline)) == without
-    assert standing(verdict_of(broken, floor, baseline)) == "fail"
 
 
 def test_a_server_that_only_pools_is_exercised_there_and_meets_no_floor(server):
@@ -160,11 +192,10 @@ def test_a_server_that_only_pools_is_exercised_there_and_meets_no_floor(server):
     assert standing(verdict_of(pooling, only("prefix_cache", {"min_hit_ratio": 0.9}))) == "fail"
 
 
-def test_broken_metrics_are_blamed_only_on_the_release_that_broke_them(server, stock_baseline):
+def test_broken_metrics_fail_the_cache_check_and_not_health(server, stock_baseline):
     broken = Intercepted(server.serve(), lambda path, _: path == "/metrics" and HttpReply(500))
     config = only("prefix_cache")
     assert standing(await_health(broken, config, replaces={})) == "pass"
-    assert standing(verdict_of(broken, config, measure_baseline(broken, config))) == "fail, warning"
     assert standing(verdict_of(broken, config, stock_baseline)) == "fail"
 
 
@@ -186,12 +217,65 @@ def test_checks_that_are_off_make_no_request():
     assert judge(None, off, [], None).verdicts == ()
 
 
-def test_checks_that_are_off_load_no_probe():
-    code = (
-        "import sys; from sparkctl.checks import ChecksConfig, await_health, preflight\n"
-        "off = ChecksConfig(enabled=False)\n"
-        "preflight(None, off), await_health(None, off, replaces={}), print(*sys.modules)"
-    )
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "sparkctl.checks.health" in loaded
-    assert not loaded & {"sparkctl.checks.replies", "sparkctl.checks.probes", "prometheus_client"}
+def test_the_evidence_of_an_earlier_sparkctl_is_still_a_baseline(server):
+    stored = Evidence.load(json.loads(Path(__file__).with_name("evidence-1.json").read_text()))
+    sound = checks.verify(server.serve(), PATIENT, [], stored, full=True)
+    assert sound.passed
+    assert probes_of(*sound.verdicts)["output.loss"].numbers["baseline_loss"]
+    worse = checks.verify(server.serve(CACHE="half", KV_BLOCKS=2048), PATIENT, [], stored)
+    assert blocking(*worse.verdicts).keys() == {"prefix_cache", "performance.capacity"}
+
+
+def test_verify_fails_for_what_was_not_accepted_and_for_what_got_worse(server):
+    config = only("prefix_cache")
+    baseline = measure_baseline(server.serve(), config)
+    accepted = judge(server.serve(CACHE="half"), config, [], baseline, accept=["prefix_cache"])
+    as_before = judge(server, config, [], measure_baseline(server, config))
+    assert accepted.passed
+    assert as_before.passed
+    assert checks.verify(server, config, [], accepted.evidence).passed
+    assert not checks.verify(server, config, [], as_before.evidence).passed
+    assert not checks.verify(server.serve(CACHE="none"), config, [], accepted.evidence).passed
+
+
+def test_plain_verify_sends_nothing_heavy(server, stock_baseline):
+    bodies = []
+    watched = Intercepted(server.serve(), lambda _, body: bodies.append(body))
+    assert checks.verify(watched, PATIENT, [], stock_baseline).passed
+    assert max(len(body.get("prompt", "")) for body in bodies) <= 2048
+    assert sum(body.get("max_tokens", 0) for body in bodies if "prompt" in body) < 1500
+
+
+def test_only_limits_the_run(server, stock_baseline):
+    server.serve(CACHE="none", GARBLE=1)
+    [verdict] = judge(server, PATIENT, [], stock_baseline, only=["output.sense"]).verdicts
+    assert [*probes_of(verdict)] == [*blocking(verdict)] == ["output.sense"]
+
+
+def test_what_the_budget_has_no_time_for_is_listed_and_blocks_nothing(server):
+    def stall_long_prompts(_, body):
+        late = HttpReply(0, error="no answer", late=True)
+        return len(body.get("prompt", "")) > 10_000 and late
+
+    slow = Intercepted(server.serve(), stall_long_prompts)
+    config = only_probes("output.stop", "output.long_context")
+    verdict = verdict_of(slow, config, measure_baseline(slow, config))
+    assert standing(verdict) == "pass"
+    assert verdict.summary == "passed: stop; no time for: long_context"
+
+
+def test_no_request_is_given_more_time_than_the_budget_has_left(server):
+    class Timed(Intercepted):
+        def replay(self, calls, *, timeout, **options):
+            ends.append(time.monotonic() + timeout)
+            return super().replay(calls, timeout=timeout, **options)
+
+        def progress(self, text):
+            began.append(time.monotonic())
+
+    began, ends = [], []
+    config = ChecksConfig(budget=2, performance=bench.PATIENT, health={"request_timeout": 1000})
+    checks.measure(Timed(server.serve(TOKEN_SECONDS=0.01), lambda *_: None), config)
+    probing = [end - began[0] for end in ends if end - began[0] < 500]
+    assert len(began) == 6
+    assert 0 < max(probing) < 2.5

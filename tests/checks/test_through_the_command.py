@@ -64,7 +64,7 @@ def test_a_release_mends_a_dead_cache_and_verify_holds_it_to_that(lab):
 def test_the_before_and_after_table_is_printed(lab):
     lab.add()
     lab.serve()
-    lab.want(standin.HARMLESS, checks={"performance": {"max_slowdown": 1e6}})
+    lab.want(standin.HARMLESS, checks={"performance": {"max_slowdown": 1e6, "samples": 2}})
     shown = lab.run("rollout").stdout
     [capacity] = [line for line in shown.splitlines() if "65,536 tokens" in line]
     assert capacity.split()[-7:] == ["KV", "capacity", *["65,536", "tokens"] * 2, "+0%"]

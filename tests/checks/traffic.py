@@ -11,13 +11,11 @@ class WithTraffic:
     def __getattr__(self, name):
         return getattr(self._server, name)
 
-    def http(self, path, body=None, *, timeout):
-        if path != "/v1/completions":
-            return self._server.http(path, body, timeout=timeout)
+    def replay(self, calls, **options):
         self._intrude()
-        reply = self._server.http(path, body, timeout=timeout)
+        done = self._server.replay(calls, **options)
         self._intrude()
-        return reply
+        return done
 
     def _intrude(self):
         request = {"prompt": self._prompts(), "max_tokens": 2}

@@ -1,1 +1,1 @@
-"""The requests behind each check, and the samples that they yield. Nothing here judges."""
+"""A module here has `measure`, which takes a sample, and `judge`, a pure function of two."""

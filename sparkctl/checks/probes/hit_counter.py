@@ -10,8 +10,9 @@ from sparkctl.checks.verdict import Record
 
 QUERIES = "vllm:prefix_cache_queries_total"
 HITS = "vllm:prefix_cache_hits_total"
-# More copies of a prompt in one request leave other clients a smaller share of the counters.
+# More copies of a prompt at once leave other clients a smaller share of the counters.
 _COPIES = (1, 1, 4, 1, 1, 8, 1, 1, 16, 1, 1, 32)
+_WIDTH = 16
 _NARROWING_SECONDS = 30
 _LAG_READINGS = 4
 
@@ -59,9 +60,13 @@ class HitCounter:
 
     def cached_tokens(self, prompts: Sequence[Sequence[int]]) -> int | None:
         """Send the prompts. Where the server tells, return the hits of the last one."""
-        usage = self.client.prefill(prompts).usage
-        details = usage.prompt_tokens_details if usage else None
-        return details.cached_tokens if details else None
+        requests = [*map(self.client.prefill, prompts)]
+        return (
+            self.client.replay(requests, min(len(requests), _WIDTH))
+            .require()
+            .answers[-1]
+            .cached_tokens
+        )
 
     def count(self, prompts: Sequence[Sequence[int]]) -> Hits:
         own, copies = len(prompts[0]), len(prompts)
@@ -79,7 +84,8 @@ class HitCounter:
 
     def narrow(self, prompt: Callable[[], Sequence[int]], most: int) -> Hits:
         """Count again and again, until other clients' requests no longer blur the count."""
-        deadline = time.monotonic() + _NARROWING_SECONDS
+        now = time.monotonic()
+        deadline = now + min(_NARROWING_SECONDS, (self.client.deadline - now) / 8)
         low, high = 0, math.inf
         for copies in _COPIES:
             hits = self.count([prompt() for _ in range(copies)])

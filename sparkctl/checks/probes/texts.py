@@ -1,5 +1,7 @@
 """What the probes say. Changing any of it makes stored samples incomparable: raise EDITION."""
 
+import math
+
 from sparkctl.checks.client import Client
 from sparkctl.checks.failures import ProbeFailed
 
@@ -19,6 +21,7 @@ KNOWN_ANSWERS = {
     "Monday, Tuesday, Wednesday, Thursday,": r"^\s+Friday",
     "red fox, blue whale, green frog; red fox, blue whale, green frog; red fox,": r"^\s+blue",
 }
+PATTERN = "red fox, blue whale, green frog; " * 4 + "red fox,"
 OPENINGS = (
     "The best way to learn a new language is",
     "When the old engineer opened the box, she",
@@ -40,6 +43,12 @@ PARAPHRASES = (
     "Install this compiler before you build your program.",
     "Before you build your program, install this compiler first.",
 )
+
+
+def with_password(characters: int) -> str:
+    """The password and then that much other text. `REMINDER` after it asks for the password."""
+    filler = (PASSAGE * math.ceil(characters / len(PASSAGE)))[:characters]
+    return f"{REMINDER}{SECRET}.\n\n{filler.rpartition(' ')[0]}.\n\n"
 
 
 def passage_tokens(client: Client) -> list[int]:

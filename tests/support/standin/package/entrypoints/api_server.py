@@ -13,7 +13,7 @@ from .. import __version__
 from ..model_executor.models import llama
 from ..v1.core import kv_cache_manager
 from ..v1.sample import sampler
-from . import metrics
+from . import chat, metrics
 from .serving import Rejected, Serving, detokenize, tokenize
 
 _ROOT = Path(__file__).parents[2]
@@ -63,6 +63,8 @@ def serve(listener, flags, engine):
     else:
         listener.routes["/v1/completions"] = serving.completions
         listener.routes["/v1/chat/completions"] = serving.chat
+        listener.routes["/v1/messages"] = lambda body: chat.anthropic(serving.chat, body)
+        listener.routes["/v1/responses"] = lambda body: chat.responses(serving.chat, body)
     listener.server_activate()
     threading.Thread(target=listener.serve_forever, daemon=True).start()
 

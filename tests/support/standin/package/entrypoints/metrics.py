@@ -1,9 +1,13 @@
-import time
+import os
 from collections import Counter
+from pathlib import Path
 
 from .. import envs
 
-STARTED_AT = time.time()
+# As prometheus_client reckons it.
+_BOOTED = int(Path("/proc/stat").read_text().partition("btime")[2].split()[0])
+_TICKS = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
+STARTED_AT = _BOOTED + _TICKS / os.sysconf("SC_CLK_TCK")
 _ALWAYS = [
     "num_requests_running",
     "num_requests_waiting",

@@ -1,10 +1,9 @@
 """The OpenAI routes. Each returns a document, or an iterator of events."""
 
-from . import metrics
+import codecs
 
-
-class Rejected(Exception):
-    """Has a status and a message."""
+from . import chat, metrics
+from .chat import Rejected
 
 
 def tokenize(prompt):
@@ -35,11 +34,11 @@ class Serving:
         return {"model": self.flags.model, "choices": choices, "usage": usage}
 
     def chat(self, body):
-        turns = "".join(f"<{turn['role']}>{turn['content']}" for turn in body["messages"])
-        reply = self.completions(body | {"prompt": f"{turns}<assistant>"})
+        prompt = chat.render(body, self.flags)
+        reply = self.completions(body | {"prompt": prompt, "stream": False})
         for choice in reply["choices"]:
-            choice["message"] = {"role": "assistant", "content": choice.pop("text")}
-        return reply
+            choice["message"] = chat.message(prompt, choice.pop("text"), body, self.flags)
+        return chat.chat_events(reply) if body.get("stream") else reply
 
     def embeddings(self, body):
         body = body | {"max_tokens": 0}
@@ -76,9 +75,18 @@ class Serving:
         outputs = self._run(tokens, body)
         prefill = next(outputs)
         options = body.get("stream_options") or {}
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        text, sent = "", 0
+        # Whatever may be the start of a stop string is held back.
+        held = max(map(len, body.get("stop") or [" "])) - 1
         for count, output in enumerate(outputs, 1):
             usage = self._usage(len(tokens), count, prefill)
-            event = {"choices": [{"index": 0, "text": detokenize([output["token"]])}]}
+            last = output["ended"] or count == body.get("max_tokens", 16)
+            text += decoder.decode(bytes(filter(None, [output["token"]])), last)
+            ready = _until_stop(text, body)[: None if last else max(len(text) - held, 0)]
+            choice = _choice(0, tokens, [prefill, output], body) | {"text": ready[sent:]}
+            sent = max(sent, len(ready))
+            event = {"choices": [choice if last else choice | {"finish_reason": None}]}
             yield event | ({"usage": usage} if options.get("continuous_usage_stats") else {})
         if options.get("include_usage"):
             yield {"choices": [], "usage": usage}
@@ -90,6 +98,12 @@ class Serving:
             "completion_tokens": completion_tokens,
             "prompt_tokens_details": {"cached_tokens": prefill["cached"]} if offered else None,
         }
+
+
+def _until_stop(text, body):
+    for stop in body.get("stop") or ():
+        text = text.partition(stop)[0]
+    return text
 
 
 def _choice(index, prompt, outputs, body):
@@ -108,7 +122,7 @@ def _choice(index, prompt, outputs, body):
     }
     return {
         "index": index,
-        "text": detokenize(tokens),
+        "text": _until_stop(detokenize(tokens), body),
         "finish_reason": "stop" if steps and steps[-1]["ended"] else "length",
         "logprobs": logprobs if body.get("logprobs") is not None else None,
         "prompt_logprobs": prefill["scores"],

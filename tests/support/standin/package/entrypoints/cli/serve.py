@@ -35,6 +35,9 @@ def add_flags(parser):
     parser.add_argument("--runner", choices=["generate", "pooling"], default="generate")
     parser.add_argument("--load-format", default="auto")
     parser.add_argument("--speculative-config")
+    parser.add_argument("--enable-auto-tool-choice", action="store_true")
+    parser.add_argument("--reasoning-parser")
+    parser.add_argument("--limit-mm-per-prompt")
     parser.add_argument("--disable-log-stats", action="store_true")
     parser.add_argument("--enable-prompt-tokens-details", action="store_true")
     parser.add_argument(

@@ -1,0 +1,290 @@
+"""The server at real sizes: a long prompt, a long answer, and full batches for a while."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, takewhile
+
+from pydantic import Field
+
+from sparkctl.checks.answers import Answer
+from sparkctl.checks.failures import OutOfTime
+from sparkctl.checks.intervals import Timing
+from sparkctl.checks.probes import speed, texts
+from sparkctl.checks.probes.cases import Case, Result, judge_results, quoted, result_of
+from sparkctl.checks.probes.language import SURE_MARGIN
+from sparkctl.checks.session import Scope, Session, fresh_salt, greedy, steady, within
+from sparkctl.checks.verdict import (
+    AS_BEFORE,
+    NO_TIME,
+    Record,
+    Row,
+    Verdict,
+    failed,
+    passed,
+    regressed,
+    skipped,
+)
+
+LONG_CONTEXT, MEMORY = "output.long_context", "performance.memory"
+_LONG_PROMPT = 32_000
+_LONG_ANSWER = 2048
+_TOKENS_IN_ALL = 5000
+_ROUNDS = 3
+_WAVES = 4
+_LEAK = 128 << 10
+"""Bytes for each request, in each of the last waves."""
+
+
+class Utterance(Record):
+    """A greedy answer, and how much of it no rounding difference could change."""
+
+    text: str
+    tokens: tuple[str, ...]
+    sure: int
+
+    @classmethod
+    def of(cls, answer: Answer) -> "Utterance":
+        leads = answer.leads or [(word, None) for word in answer.text.split()[:2]]
+        sure = takewhile(lambda each: each[1] is None or each[1] >= SURE_MARGIN, leads)
+        tokens = tuple(token for token, _ in leads)
+        return cls(text=answer.text, tokens=tokens, sure=len([*sure]))
+
+    def strays_from(self, other: "Utterance", right: str) -> str | None:
+        """`right` is how a perfect model would begin."""
+        if self.text == other.text or (
+            self.text.startswith(right) and len(self.text) >= len(other.text)
+        ):
+            return None
+        sure = min(other.sure, len(self.tokens)) or other.sure
+        turned = self.tokens[:sure] != other.tokens[:sure]
+        misread = self.tokens == other.tokens and self.text.split()[:2] != other.text.split()[:2]
+        emptied = _is_degenerate(self.text) and not _is_degenerate(other.text)
+        if turned or misread or emptied:
+            return f"it reads {quoted(self.text)}, and not {quoted(other.text)}"
+        return None
+
+
+def _is_degenerate(text: str) -> bool:
+    return len(set(text.strip())) < 2 or text.count("\ufffd") > 2
+
+
+def _as_alone(probe: str, label: str, alone: Answer, answers: Sequence[Answer]) -> Result:
+    """Whether each answer to `steady` is what it was on the idle server."""
+
+    def strays(*answers: Answer) -> str | None:
+        first = Utterance.of(alone)
+        faults = (Utterance.of(each).strays_from(first, alone.text) for each in answers)
+        return next(filter(None, faults), None)
+
+    return result_of(probe, Case(label, (), strays, certain=True), answers)
+
+
+# A long prompt
+
+
+class LongSample(Record):
+    characters: int
+    new_tokens: int
+    prompt_tokens: int = 0
+    recalled: Utterance | None = None
+    """Asked for the password at the prompt's start."""
+    continued: Utterance | None = None
+    """Asked to go on with a text that the prompt has had many times."""
+    results: tuple[Result, ...] = ()
+    timings: dict[str, tuple[Timing, ...]] = Field(default_factory=dict)
+
+
+def measure_long(session: Session, before: LongSample | None) -> LongSample:
+    client = session.client
+    sample = _sized(session, before)
+    recalling, continuing = _long_prompts(sample.characters)
+    timings: dict[str, tuple[Timing, ...]] = {}
+    for _ in range(len(before.results) if before else _ROUNDS):
+        began, salt = time.monotonic(), fresh_salt()
+        # One short answer is under way when the long prompt arrives, and two arrive during it.
+        lead = 3 * session.pace.step
+        prefill = sample.characters / 4 * session.pace.prefill
+        beside = [steady(at) for at in (0, lead + prefill / 8, lead + prefill / 2)]
+        long = greedy(recalling, 8, lead, logprobs=2, cache_salt=salt)
+        try:
+            first = client.replay([long, *beside], 4, watch=True)
+            recalled = first.answers[0].require()
+            request = greedy(continuing, sample.new_tokens, logprobs=2, cache_salt=salt)
+            second = client.replay([request], watch=True).require()
+        except OutOfTime:
+            if not timings:
+                raise
+            break
+        waited = speed.time_to_first_token(first)
+        reading = waited.model_copy(update={"cost": waited.cost / max(recalled.prompt_tokens, 1)})
+        for key, timing in [
+            ("long_prefill", reading),
+            *speed.named("long_decode", speed.time_a_token(second)),
+        ]:
+            timings[key] = (*timings.get(key, ()), timing)
+        label = "a short answer beside a long prefill"
+        overlap = _as_alone("output.overlap", label, session.first_answer, first.answers[1:])
+        found = {
+            "prompt_tokens": recalled.prompt_tokens,
+            "recalled": Utterance.of(recalled),
+            "continued": Utterance.of(second.answers[0]),
+            "results": (*sample.results, overlap),
+        }
+        sample = sample.model_copy(update=found)
+        if not before and session.seconds_left() < time.monotonic() - began:
+            break
+    return sample.model_copy(update={"timings": timings})
+
+
+def _sized(session: Session, before: LongSample | None) -> LongSample:
+    """As the baseline's, unless the user has shortened the model's context."""
+    client, metrics = session.client, session.first_metrics
+    fits = before and before.prompt_tokens + before.new_tokens + 16 <= client.max_length
+    if before and (fits or not session.scope.may_have_set("max-model-len")):
+        return LongSample(characters=before.characters, new_tokens=before.new_tokens)
+    new_tokens = within(1 / session.pace.step, 12, min(64, client.max_length // 8))
+    capacity = metrics.capacity_tokens or metrics.capacity_in_blocks or math.inf
+    tokens = min(
+        _LONG_PROMPT,
+        0.97 * (client.max_length - new_tokens) - 32,
+        capacity * (0.25 if session.has_other_clients else 0.9),
+        # Attention costs more in a long prompt, and without a cache it is read twice.
+        session.seconds_left() / session.pace.prefill / (3 if metrics.caching_is_off else 1.5),
+    )
+    density = len(texts.PASSAGE) / len(session.filler)
+    return LongSample(characters=max(int(tokens * density) - 160, 0), new_tokens=new_tokens)
+
+
+def _long_prompts(characters: int) -> tuple[str, str]:
+    start = texts.with_password(characters)
+    return start + texts.REMINDER, start + texts.PASSAGE[: texts.PASSAGE.index(" a little")]
+
+
+def judge_long(scope: Scope, after: LongSample, before: LongSample | None) -> Iterator[Verdict]:
+    alike = before if before and before.characters == after.characters else None
+    yield _judge_recall(after, alike)
+    yield from judge_results(after.results, before.results if before else ())
+    yield from speed.judge_timings(scope, after.timings, alike.timings if alike else {})
+
+
+def _judge_recall(after: LongSample, before: LongSample | None) -> Verdict:
+    where = f"after a prompt of {after.prompt_tokens:,} tokens"
+    pairs = (
+        (after.recalled, before.recalled if before else None, texts.SECRET[:8]),
+        (after.continued, before.continued if before else None, " a little"),
+    )
+    for now, then, right in pairs:
+        if now and then and (fault := now.strays_from(then, right)):
+            return regressed(LONG_CONTEXT, f"{where}, {fault}")
+    if any(now and now.text.startswith(right) for now, _, right in pairs):
+        return passed(LONG_CONTEXT, f"it answers rightly {where}")
+    if before:
+        return passed(LONG_CONTEXT, f"it answers as before {where}")
+    return skipped(LONG_CONTEXT, f"not shown by this server: it recalls nothing {where}")
+
+
+# Endurance
+
+
+class EnduranceSample(Record):
+    answer_tokens: int
+    results: tuple[Result, ...]
+    width: int
+    memory: tuple[int, ...]
+    """The server's bytes after each wave of `width` like requests."""
+
+
+def measure_endurance(session: Session, before: EnduranceSample | None) -> EnduranceSample:
+    client, has = session.client, session.scope.has
+    length = (
+        before.answer_tokens
+        if before
+        else within(0.7 * session.seconds_left() / session.pace.step, 32, _LONG_ANSWER)
+    )
+    length = min(length, client.max_length - min(160, client.max_length // 2))
+    deadline = client.deadline
+    # Some time is kept for the last request.
+    client.deadline -= min(3 * session.first_answer.reply.seconds, session.seconds_left() / 3)
+    results = [*_long_answer(session, length)] if has("output.long_answer") else []
+    width = before.width if before else session.width
+    answers, memory = _waves(session, width)
+    if answers:
+        results.append(_as_alone("output.together", "a full batch", session.first_answer, answers))
+    client.deadline = deadline
+    again = client.replay([steady()]).answers
+    results.append(
+        _as_alone(
+            "output.again", "the first request, sent again at the end", session.first_answer, again
+        )
+    )
+    return EnduranceSample(
+        answer_tokens=length, results=tuple(results), width=width, memory=tuple(memory)
+    )
+
+
+def _long_answer(session: Session, length: int) -> Iterator[Result]:
+    def cut_short(answer: Answer) -> str | None:
+        complete = answer.new_tokens >= length
+        return None if complete else f"it ends after {answer.new_tokens:,} of {length:,} tokens"
+
+    def decayed(answer: Answer) -> str | None:
+        tail = answer.text[-40:]
+        sound = not _is_degenerate(tail) and tail in answer.text[: len(answer.text) // 2]
+        return None if sound else f"it leaves its pattern, and ends in {quoted(tail)}"
+
+    answers = session.client.replay([greedy(texts.PATTERN, length)]).answers
+    yield result_of("output.long_answer", Case("a long answer", (), cut_short), answers)
+    yield result_of("output.long_answer", Case("a long answer's end", (), decayed), answers)
+
+
+def _waves(session: Session, width: int) -> tuple[list[Answer], list[int]]:
+    """Full batches, until there have been enough tokens in all and the memory has settled."""
+    client = session.client
+    answers: list[Answer] = []
+    memory: list[int] = []
+    for wave in range(1, 200):
+        written = client.written
+        if time.monotonic() + session.first_answer.reply.seconds > client.deadline:
+            break
+        batch = client.replay([steady() for _ in range(width)], width, watch=True)
+        answers += (each for each in batch.answers if not isinstance(each.failure, OutOfTime))
+        if any(answer.failure for answer in batch.answers):
+            break
+        memory += filter(None, [batch.reading.memory])
+        growing = wave < 3 * _WAVES and _growth(memory, width) >= _LEAK
+        short = written < client.written < _TOKENS_IN_ALL and session.seconds_left() > 0
+        if wave >= _WAVES and not growing and not short:
+            break
+    return answers, memory
+
+
+def _growth(memory: Sequence[int], width: int) -> float:
+    """The least that any of the last waves added for each request. Warming up comes in jumps."""
+    steps = [later - earlier for earlier, later in pairwise(memory[-2 * _WAVES :])]
+    return min(steps, default=0) / width
+
+
+def judge_endurance(
+    scope: Scope, after: EnduranceSample, before: EnduranceSample | None
+) -> Iterator[Verdict]:
+    yield from judge_results(after.results, before.results if before else ())
+    yield _judge_memory(after, before)
+
+
+def _judge_memory(after: EnduranceSample, before: EnduranceSample | None) -> Verdict:
+    if len(after.memory) < _WAVES:
+        unseen = "the server's processes were not found on its host"
+        had_time = any(result.probe == "output.together" for result in after.results)
+        return skipped(MEMORY, unseen if had_time and not after.memory else NO_TIME)
+    growth = _growth(after.memory, after.width)
+    old = before.memory[-1] / 2**20 if before and before.memory else None
+    row = Row(name="resident memory", before=old, after=after.memory[-1] / 2**20, unit="MiB")
+    leak = f"the server's memory grows by {growth / 2**20:.1f} MiB with every request"
+    if growth < _LEAK:
+        verdict = passed(MEMORY, "it is steady") if before else skipped(MEMORY, speed.NO_BASELINE)
+    elif before and _growth(before.memory, before.width) >= growth / 2:
+        verdict = failed(MEMORY, leak).excused(AS_BEFORE)
+    else:
+        verdict = regressed(MEMORY, leak)
+    return verdict.showing({"resident_mib": row.after}, row)
