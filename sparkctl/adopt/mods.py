@@ -56,7 +56,7 @@ def _take_mod(request: Request, base: Base, draft: PlayDraft) -> dict[str, bytes
     for install in capture.installs:
         if not draft.take_install(install.split()):
             capture.warnings.append(f"`{install}` is more than `packages` can say")
-    draft.left_out += [f"in the mod {request.source.name}, {each}" for each in capture.warnings]
+    draft.left_out += [f"in the mod {request.name}, {each}" for each in capture.warnings]
     return capture.workspace
 
 

@@ -1,6 +1,6 @@
 """The one place that reads files which people write."""
 
-from sparkctl.documents.files import decode, find_yaml, read_text
+from sparkctl.documents.files import decode, find_yaml, read_bytes, read_text
 from sparkctl.documents.models import Document, Environment, load, validate
 from sparkctl.documents.parser import parse_yaml
 from sparkctl.documents.spelling import suggestion
@@ -16,6 +16,7 @@ __all__ = [
     "find_yaml",
     "load",
     "parse_yaml",
+    "read_bytes",
     "read_text",
     "suggestion",
     "validate",

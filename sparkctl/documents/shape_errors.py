@@ -32,7 +32,7 @@ _HINTS = {
 
 
 @dataclass(frozen=True)
-class _Fault:
+class _Mismatch:
     error: ErrorDetails
     path: KeyPath
     place: Place
@@ -45,26 +45,26 @@ class _Fault:
 def explain_mismatch(
     error: pydantic.ValidationError, data: object, shape: object, place: Place, name: str
 ) -> BadInput:
-    faults = [_locate(details, data, place) for details in error.errors(include_url=False)]
+    mismatches = [_locate(details, data, place) for details in error.errors(include_url=False)]
     # A misspelt key explains a missing one, and the branch of a union that got furthest was meant.
-    fault = min(
-        faults,
+    mismatch = min(
+        mismatches,
         key=lambda f: (f.kind not in _UNKNOWN_KEY, -len(f.path), f.kind in _EXPECTED),
     )
-    path = fault.path
-    if fault.kind in _UNKNOWN_KEY:
-        key, path = str(fault.error["loc"][-1]), path[:-1]
+    path = mismatch.path
+    if mismatch.kind in _UNKNOWN_KEY:
+        key, path = str(mismatch.error["loc"][-1]), path[:-1]
         problem, hint = f"unknown key {key!r}", _offer_keys(key, _keys_at(shape, path))
-    elif fault.kind in _EXPECTED:
-        problem, hint = _wrong_type(fault, [f for f in faults if f.path == path])
+    elif mismatch.kind in _EXPECTED:
+        problem, hint = _wrong_type(mismatch, [f for f in mismatches if f.path == path])
     else:
-        problem, hint = _wrong_value(fault.error)
+        problem, hint = _wrong_value(mismatch.error)
     steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
     label = re.sub(r"^(\[\d+\])?(\.|$)", "", name + steps)
-    return fault.place.error(f"{label}: {problem}" if label else problem, hint)
+    return mismatch.place.error(f"{label}: {problem}" if label else problem, hint)
 
 
-def _locate(error: ErrorDetails, data: Any, place: Place) -> _Fault:
+def _locate(error: ErrorDetails, data: Any, place: Place) -> _Mismatch:
     """Follow an error into the data, passing over the steps that only name a union's branch."""
     path: KeyPath = ()
     for step in error["loc"][1:]:
@@ -72,20 +72,20 @@ def _locate(error: ErrorDetails, data: Any, place: Place) -> _Fault:
         if isinstance(children, dict) and step in children:
             place = getattr(data, "places", {}).get(step, place)
             data, path = children[step], (*path, step)
-    return _Fault(error, path, place)
+    return _Mismatch(error, path, place)
 
 
 def _offer_keys(key: str, known: list[str]) -> str:
     return suggestion(key, known) or (f"The keys here are {', '.join(known)}." if known else "")
 
 
-def _wrong_type(fault: _Fault, branches: list[_Fault]) -> tuple[str, str]:
+def _wrong_type(mismatch: _Mismatch, branches: list[_Mismatch]) -> tuple[str, str]:
     expected = list(dict.fromkeys(_EXPECTED[f.kind] for f in branches if f.kind in _EXPECTED))
-    problem, value = f"should be {' or '.join(expected)}", fault.error["input"]
+    problem, value = f"should be {' or '.join(expected)}", mismatch.error["input"]
     if value is None:
         return f"{problem}, but is empty", "Give it a value, or remove it."
     if "text" in expected and isinstance(value, int | float):
-        written = fault.place.written or json.dumps(value)
+        written = mismatch.place.written or json.dumps(value)
         read_as = "a boolean" if isinstance(value, bool) else f"the number {value}"
         return f"YAML reads {written} as {read_as}", f'Put it in quotes: "{written}".'
     if expected == ["text"]:

@@ -10,6 +10,9 @@ import yaml
 from sparkctl.documents.values import Place
 from sparkctl.errors import BadInput
 
+MAX_DEPTH = 64
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+
 _LIKELY_FIXES = (
     (r"^[ -]*\t", "Indent with spaces: YAML does not allow tabs."),
     (r"^ *\u00a0", "It is indented with no-break spaces. Retype them as plain spaces."),
@@ -31,6 +34,8 @@ def explain_syntax(error: Exception, text: str, source: str) -> BadInput:
         return _control_character(text, source)
     lines = text.split("\n")
     at = min(error.problem_mark.line, len(lines) - 1)
+    if "nesting depth" in str(error.problem):  # Newer libyaml meets its own bound looking ahead.
+        return Place(source, at + 1).error(TOO_DEEP)
     began = error.context_mark.line if error.context_mark else at
     # The scanner often notices a slip only on a later line than the token that holds it.
     unfinished = isinstance(error, yaml.scanner.ScannerError) or "flow" in (error.context or "")

@@ -5,9 +5,30 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from sparkctl.errors import BadInput
+from sparkctl.patching.manifest import MAX_FILES_BYTES
+from sparkctl.patching.model import Source
+
 _COMPILED_SOURCE = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".rs", ".cmake"}
 _LEFTOVER = re.compile(r"(\.(orig|rej|bak|backup|swp)([-._][^/]*)?|~)$")
 _METADATA = (".dist-info", ".egg-info")
+_REPOSITORY_SUFFIXES = {
+    "",
+    ".cfg",
+    ".in",
+    ".ini",
+    ".md",
+    ".rst",
+    ".sh",
+    ".toml",
+    ".txt",
+    ".yaml",
+    ".yml",
+}
+_REPOSITORY_FOLDERS = {
+    *("benchmarks", "cmake", "csrc", "docker", "docs", "examples"),
+    *("requirements", "rust", "scripts", "test", "tests", "tools"),
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +49,7 @@ class Capture:
     changes: list[FileChange] = field(default_factory=list)
     description: str = ""
     """What the source says about itself."""
+    source: Source | None = None
     output: str = ""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -57,6 +79,11 @@ class Capture:
             )
 
 
+def check_size(label: object, size: int) -> None:
+    if size > MAX_FILES_BYTES:
+        raise BadInput(f"{label}: larger than the limit of {MAX_FILES_BYTES >> 20} MiB")
+
+
 def needs_compiler(path: str) -> bool:
     name = PurePosixPath(path)
     return name.suffix in _COMPILED_SOURCE or name.name == "CMakeLists.txt"
@@ -82,11 +109,6 @@ def as_text(content: bytes | None) -> str | None:
         return None
 
 
-def split_lines(text: str) -> list[str]:
-    """Unlike `str.splitlines`, a form feed or a lone carriage return ends no line."""
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
-
-
 def listed(names: Iterable[str], most: int = 5) -> str:
     ordered = sorted(set(names))
     more = f" and {len(ordered) - most} more" if len(ordered) > most else ""
@@ -100,3 +122,13 @@ def _is_backup(change: FileChange, pristine: dict[str, bytes]) -> bool:
         change.path.startswith(path) and change.new == content for path, content in pristine.items()
     )
     return is_copy or is_leftover(change.path)
+
+
+def is_repository_only(path: str) -> bool:
+    """Whether it is in a part of a source repository that no wheel installs."""
+    top, slash, _ = path.partition("/")
+    if top.startswith("."):
+        return True
+    if slash:
+        return top in _REPOSITORY_FOLDERS
+    return top == "setup.py" or PurePosixPath(top).suffix in _REPOSITORY_SUFFIXES

@@ -11,8 +11,8 @@ from sparkctl.agent.hashing import digest
 from sparkctl.errors import Refused
 from sparkctl.importer.base import Base
 from sparkctl.importer.capture import FileChange, as_text, listed
-from sparkctl.importer.hunks import minimal_diff
 from sparkctl.patching import Composition, PatchSet, compose
+from sparkctl.patching.diff_writer import minimal_diff
 from sparkctl.patching.fields import check_site_path
 
 

@@ -8,9 +8,16 @@ from pathlib import Path
 from sparkctl.agent.hashing import digest
 from sparkctl.errors import BadInput, Refused
 from sparkctl.importer.base import Base
-from sparkctl.importer.capture import Capture, FileChange, is_metadata, listed
+from sparkctl.importer.capture import (
+    Capture,
+    FileChange,
+    check_size,
+    is_metadata,
+    is_repository_only,
+    listed,
+)
 from sparkctl.importer.folders import files
-from sparkctl.importer.repository import is_repository_only
+from sparkctl.patching.manifest import MAX_FILES_BYTES
 
 
 def compare(source: Path, base: Base) -> Capture:
@@ -40,6 +47,7 @@ def compare(source: Path, base: Base) -> Capture:
         elif is_checkout or top in owned or is_repository_only(paths[0]):
             foreign.append(top)
         else:
+            check_size(source / top, sum(found[path].stat().st_size for path in paths))
             changes += [FileChange(path, None, found[path].read_bytes()) for path in paths]
     if foreign:
         capture.notes.append(f"left out, since {base.label} lacks them: {listed(foreign)}")
@@ -97,6 +105,10 @@ def _public(version: str) -> str:
 
 def _edits(found: dict[str, Path], base: Base, capture: Capture) -> list[FileChange]:
     """A wheel's or a host's copy lacks the libraries, but its RECORD still knows them."""
+    huge = {path for path, file in found.items() if file.stat().st_size > MAX_FILES_BYTES}
+    if huge:
+        capture.notes.append(f"too large for a patch set, so not compared: {listed(huge)}")
+    found = {path: file for path, file in found.items() if path not in huge}
     pristine = base.tree.read(list(found))
     recorded = base.tree.recorded([path for path in found if pristine[path] is None])
     changes, unknown = [], []

@@ -10,7 +10,7 @@ from sparkctl.agent.hashing import digest_or_none
 from sparkctl.agent.modfolder import Options, write_mod_folder
 from sparkctl.errors import BadInput, Refused
 from sparkctl.importer.capture import listed
-from sparkctl.importer.diffs.reading import EXPORT_MARK
+from sparkctl.importer.diffs import EXPORT_MARK
 from sparkctl.importer.folders import replacing
 from sparkctl.patching import Composition, unified_diff
 

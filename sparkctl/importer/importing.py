@@ -1,5 +1,6 @@
 """From any kind of source to a patch set's folder."""
 
+import shlex
 import stat
 import tempfile
 import textwrap
@@ -7,25 +8,28 @@ import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sparkctl.documents import parse_yaml, read_text
 from sparkctl.errors import BadInput, Refused
+from sparkctl.importer import github
 from sparkctl.importer.base import Base
-from sparkctl.importer.capture import Capture, FileChange, listed
+from sparkctl.importer.capture import Capture, FileChange, check_size, listed
 from sparkctl.importer.confirm import confirm_patterns
-from sparkctl.importer.diffs.applying import apply_diff
-from sparkctl.importer.diffs.reading import is_diff
+from sparkctl.importer.diffs import apply_diff, is_diff
 from sparkctl.importer.draft import draft, prove, to_yaml
 from sparkctl.importer.edited import compare
 from sparkctl.importer.exporting import mod_of_dockerfile
 from sparkctl.importer.folders import replacing
-from sparkctl.importer.scripts.companions import add_companions
 from sparkctl.importer.scripts.record import record
 from sparkctl.importer.scripts.runner import RunOptions
 from sparkctl.importer.scripts.script import Script
 from sparkctl.patching import load_patchset
+from sparkctl.patching.diff_reader import as_written
 from sparkctl.patching.fields import check_name
 from sparkctl.patching.manifest import MANIFEST
 
 _LONGEST_SUMMARY = 160
+_DATA_SUFFIXES = (".yaml", ".yml", ".json")
+_RECIPE_KEYS = {"recipe_version", "model", "container", "command", "mods", "services"}
 _OFFER = (
     "# The patch adds these log lines. Uncomment those that every start will print: a rollout\n"
     "# then fails without them.\n"
@@ -34,7 +38,7 @@ _OFFER = (
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    source: Path
+    source: Path | github.Reference
     name: str
     project: Path
     run: RunOptions = field(default_factory=RunOptions)
@@ -50,16 +54,19 @@ class Request:
 
     def check(self) -> None:
         """All that can be told without fetching a wheel or contacting a host."""
+        if isinstance(self.source, Path):
+            _check_path(self.source)
         try:
             check_name(self.name)
         except ValueError as error:
             raise BadInput(str(error)) from None
-        if not (self.source.is_file() or self.source.is_dir()):
-            raise BadInput(f"{self.source} is not a file or a folder")
         if self.folder.exists() and not self.force:
             raise BadInput(f"{self.folder} exists already", "Choose another name, or pass --force.")
-        if self.source.resolve().is_relative_to(self.folder.resolve()):
-            raise BadInput(f"{self.source} is inside {self.folder}, which would be replaced")
+        if isinstance(self.source, Path):
+            if self.source.resolve().is_relative_to(self.folder.resolve()):
+                raise BadInput(f"{self.source} is inside {self.folder}, which would be replaced")
+        elif self.run.arguments:
+            raise BadInput(f"{self.source} is not a script, so it takes no arguments")
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,12 @@ def import_patchset(request: Request, base: Base) -> Imported:
 
 
 def capture_source(request: Request, base: Base) -> Capture:
+    if isinstance(request.source, github.Reference):
+        fetched = github.download(request.source)
+        capture = apply_diff(fetched.diff, str(request.source), base, request.directory)
+        capture.source, capture.description = fetched.source, fetched.description
+        capture.notes += [f"pinned to commit {fetched.source.commit}", *fetched.notes]
+        return capture
     try:
         return _capture(request.source.resolve(), request, base)
     except OSError as error:
@@ -106,6 +119,31 @@ def write_patchset(request: Request, capture: Capture, base: Base) -> Imported:
     )
 
 
+def _check_path(source: Path) -> None:
+    """Any other text would be run as a shell script."""
+    if source.is_dir():
+        return
+    if not source.is_file():
+        raise BadInput(f"{source} is not a file or a folder")
+    check_size(source, source.stat().st_size)
+    if source.stem == Path(MANIFEST).stem and source.suffix in _DATA_SUFFIXES:
+        raise BadInput(f"{source} is a patch set already", "Copy its folder into patchsets/.")
+    if source.suffix.lower() in _DATA_SUFFIXES or _is_recipe(source):
+        raise BadInput(
+            f"{source} is a recipe or other settings, and not a patch",
+            f"To make a playbook of a recipe or a Compose file, with its mods as patch sets, run "
+            f"`sparkctl adopt {shlex.quote(str(source))}`.",
+        )
+
+
+def _is_recipe(source: Path) -> bool:
+    try:
+        document = parse_yaml(read_text(source), source.name)
+    except BadInput:
+        return False
+    return isinstance(document, dict) and not _RECIPE_KEYS.isdisjoint(document)
+
+
 def _capture(source: Path, request: Request, base: Base) -> Capture:
     if source.suffix == ".zip" and source.is_file():
         with tempfile.TemporaryDirectory(prefix="sparkctl-mod-") as temporary:
@@ -114,12 +152,12 @@ def _capture(source: Path, request: Request, base: Base) -> Capture:
     if exported := mod_of_dockerfile(source):
         return _capture(exported, request, base)
     if script := _as_script(source):
-        capture = record(script, base, request.run)
-        add_companions(capture, script, base)
-        return capture
+        return record(script, base, request.run)
     if request.run.arguments:
         raise BadInput(f"{request.source} is not a script, so it takes no arguments")
-    return compare(source, base) if source.is_dir() else apply_diff(source, base, request.directory)
+    if source.is_dir():
+        return compare(source, base)
+    return apply_diff(as_written(source), source.name, base, request.directory)
 
 
 def _as_script(source: Path) -> Script | None:
@@ -135,6 +173,7 @@ def _as_script(source: Path) -> Script | None:
 def _unzip(archive: Path, folder: Path) -> Path:
     try:
         with zipfile.ZipFile(archive) as opened:
+            check_size(f"{archive}, unpacked", sum(each.file_size for each in opened.infolist()))
             for member in opened.infolist():
                 path = Path(opened.extract(member, folder))
                 if member.external_attr >> 16 & stat.S_IXUSR:  # zipfile drops modes.
@@ -153,9 +192,12 @@ def _write(
     drafted = draft(capture.changes, "changes.diff", "files")
     drafted.write(folder)
     version = f"vLLM {base.tree.vllm_version}" if base.tree.vllm_version else "an unknown vLLM"
-    origin = f"Imported from {request.source.resolve().name}, against {version}."
+    name = request.source.resolve().name if isinstance(request.source, Path) else request.source
+    origin = f"Imported from {name}, against {version}."
     summary = _first_sentence(capture.description) or origin
     manifest = to_yaml({"name": request.name, "version": "1.0.0", "summary": summary})
+    if capture.source:
+        manifest += to_yaml({"source": capture.source.model_dump()})
     manifest += to_yaml(drafted.entries)
     if patterns:
         confirm = to_yaml({"confirm": patterns})

@@ -1,14 +1,24 @@
 """The steps that edits, diffs and files all come down to, over files held in memory."""
 
+from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
+from itertools import islice
 
 from sparkctl.agent.hashing import digest
 from sparkctl.patching.diff_reader import BadDiff, FileDiff, parse_diff
 from sparkctl.patching.fields import check_site_path
+from sparkctl.patching.indexed_text import IndexedText, Occurrence
 from sparkctl.patching.model import Variant
 
 Files = dict[str, bytes | None]
 """Contents by path. None stands for no file."""
+Content = bytes | IndexedText | None
+Readable = Mapping[str, Content]
+Writable = MutableMapping[str, Content]
+
+
+def as_bytes(content: Content) -> bytes | None:
+    return None if content is None else bytes(content)
 
 
 def differing(files: Files, pristine: Files) -> Files:
@@ -27,47 +37,43 @@ class Substitution:
     whole_lines: bool = False
 
     def matches(self, content: bytes | None) -> list[int]:
-        return self._offsets(content, self.find)
+        """The offsets of `find`."""
+        return [found.offset for found in self._occurrences(content, self.find)]
 
-    def fits(self, files: Files) -> bool:
-        return len(self.matches(files[self.path])) == 1
+    def fits(self, files: Readable) -> bool:
+        return self._count(files[self.path], self.find, up_to=2) == 1
 
-    def apply(self, files: Files) -> None:
+    def apply(self, files: Writable) -> None:
         self._swap(files, self.find, self.replace)
 
-    def undo(self, files: Files) -> None:
+    def undo(self, files: Writable) -> None:
         self._swap(files, self.replace, self.find)
 
-    def is_there(self, files: Files) -> bool:
+    def is_there(self, files: Readable) -> bool:
         """Whether the whole, non-empty `replace` is there once, with no `find` outside it."""
         content = files[self.path]
-        results = self._offsets(content, self.replace) if self.replace else []
-        if len(results) != 1:
+        if not self.replace or self._count(content, self.replace, up_to=2) != 1:
             return False
-        last = results[0] + len(self.replace) - len(self.find)
-        return all(results[0] <= offset <= last for offset in self.matches(content))
+        inside = len(self.matches(self.replace))
+        return self._count(content, self.find, up_to=inside + 1) == inside
 
-    def _swap(self, files: Files, old: bytes, new: bytes) -> None:
-        content = files[self.path] or b""
-        (start,) = self._offsets(content, old)
-        files[self.path] = content[:start] + new + content[start + len(old) :]
+    def _swap(self, files: Writable, old: bytes, new: bytes) -> None:
+        text = files[self.path]
+        assert isinstance(text, IndexedText)
+        (found,) = self._occurrences(text, old)
+        text.replace(found, len(old), new)
 
-    def _offsets(self, content: bytes | None, text: bytes) -> list[int]:
-        """Overlapping occurrences count. A hunk with no old lines fits only an empty file."""
-        if content is None or not text:
-            return [0] if content == b"" else []
-        offsets = []
-        offset = content.find(text)
-        while offset != -1:
-            if not self.whole_lines or self._is_on_lines(content, offset, offset + len(text)):
-                offsets.append(offset)
-            offset = content.find(text, offset + 1)
-        return offsets
+    def _count(self, content: Content, needle: bytes, up_to: int) -> int:
+        return len([*islice(self._occurrences(content, needle), up_to)])
 
-    def _is_on_lines(self, content: bytes, start: int, end: int) -> bool:
+    def _occurrences(self, content: Content, needle: bytes) -> Iterator[Occurrence]:
+        if content is None:
+            return
+        text = IndexedText(content) if isinstance(content, bytes) else content
         ends_file = any(side and not side.endswith(b"\n") for side in (self.find, self.replace))
-        starts_line = start == 0 or content.startswith(b"\n", start - 1)
-        return starts_line and (end == len(content) or not ends_file)
+        for found in text.occurrences(needle):
+            if not self.whole_lines or (found.starts_line and (found.ends_file or not ends_file)):
+                yield found
 
 
 @dataclass(frozen=True)
@@ -80,17 +86,17 @@ class WholeFile:
     base: tuple[str, ...] = ()
     optional = False
 
-    def fits(self, files: Files) -> bool:
-        current = files[self.path]
+    def fits(self, files: Readable) -> bool:
+        current = as_bytes(files[self.path])
         if current is None:
             return not self.base
         return current == self.content or digest(current) in self.base
 
-    def apply(self, files: Files) -> None:
+    def apply(self, files: Writable) -> None:
         files[self.path] = self.content
 
-    def is_there(self, files: Files) -> bool:
-        return files[self.path] == self.content
+    def is_there(self, files: Readable) -> bool:
+        return as_bytes(files[self.path]) == self.content
 
 
 @dataclass(frozen=True)
@@ -101,15 +107,15 @@ class Rename:
     keeps_source: bool
     optional = False
 
-    def fits(self, files: Files) -> bool:
+    def fits(self, files: Readable) -> bool:
         return files[self.source] is not None and files[self.path] is None
 
-    def apply(self, files: Files) -> None:
-        files[self.path] = files[self.source]
+    def apply(self, files: Writable) -> None:
+        files[self.path] = as_bytes(files[self.source])
         if not self.keeps_source:
             files[self.source] = None
 
-    def is_there(self, files: Files) -> bool:
+    def is_there(self, files: Readable) -> bool:
         source_is_there = files[self.source] is not None
         return files[self.path] is not None and source_is_there == self.keeps_source
 

@@ -1,11 +1,13 @@
 """Parses unified diffs, git's and plain ones, byte for byte."""
 
 import codecs
+import io
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import AnyStr
 
-from sparkctl.documents import read_text
+from sparkctl.documents import decode, read_bytes
 
 _HUNK_HEADER = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 _GIT_NAMES = re.compile(rb'diff --git ("(?:[^"\\]|\\.)*"|.+?) ("(?:[^"\\]|\\.)*"|b/.+|\S+)\n')
@@ -56,15 +58,17 @@ class FileDiff:
     """Git's `rename` or `copy`. Without one, two names are two copies of one file."""
 
 
-def split_lines(data: bytes) -> list[bytes]:
-    """Only a newline ends a line, as in diff and git."""
-    return re.findall(rb"[^\n]*\n|[^\n]+", data)
+def split_lines(text: AnyStr) -> list[AnyStr]:
+    """Only a newline ends a line, as in diff and git: no form feed, and no carriage return."""
+    if isinstance(text, bytes):
+        return io.BytesIO(text).readlines()
+    return io.StringIO(text, newline="\n").readlines()
 
 
 def as_written(path: Path) -> bytes:
     """A diff file's bytes. Carriage returns are the patched file's, unless headers have them."""
-    diff = path.read_bytes()
-    return read_text(path).encode() if _SAVED_ON_WINDOWS.search(diff) else diff
+    diff = read_bytes(path)
+    return decode(diff, str(path)).encode() if _SAVED_ON_WINDOWS.search(diff) else diff
 
 
 def mangling(diff: bytes) -> str | None:

@@ -4,6 +4,8 @@ import base64
 import re
 from typing import Annotated
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
 _RESERVED_FOLDERS = {".sparkctl", "__pycache__"}
@@ -39,10 +41,13 @@ def _check_version(version: str) -> str:
 
 
 def _check_requirement(specifier: str) -> str:
-    from sparkctl.patching.requirements import is_requirement
-
-    if not is_requirement(specifier):
-        raise ValueError(f'{specifier!r} is not a range of versions; write it like ">=0.23,<0.28"')
+    try:
+        SpecifierSet(specifier)
+    except InvalidSpecifier:
+        example = '">=0.23,<0.28"'
+        raise ValueError(
+            f"{specifier!r} is not a range of versions; write it like {example}"
+        ) from None
     return specifier
 
 
@@ -89,3 +94,24 @@ Text = Annotated[str, AfterValidator(_check_text)]
 Blob = Annotated[
     bytes, BeforeValidator(_from_base64), PlainSerializer(_to_base64, when_used="json")
 ]
+
+
+def admits(requirement: str, vllm_version: str) -> bool:
+    """A build counts as the release that it leads up to; an untagged one is never outside."""
+    try:
+        version = Version(vllm_version)
+    except InvalidVersion:
+        return True
+    untagged = version.release[:2] < (0, 1) or (
+        version.release in ((0, 1), (0, 1, 0)) and version.is_devrelease
+    )
+    return untagged or all(
+        clause.contains(_as_precise_as(clause.version, version), prereleases=True)
+        for clause in SpecifierSet(requirement)
+    )
+
+
+def _as_precise_as(bound: str, version: Version) -> Version:
+    """Drop the dev, rc, post and local parts, unless the bound itself names such a part."""
+    names_a_release = bound.removesuffix(".*").replace(".", "").isdigit()
+    return Version(version.base_version) if names_a_release else version

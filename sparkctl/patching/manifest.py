@@ -1,8 +1,10 @@
 """Reads a patch set's folder: patchset.yaml and the files that it names."""
 
+import os
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import Field, field_validator, model_validator
 
@@ -13,7 +15,11 @@ from sparkctl.patching.diff_reader import BadDiff, as_written
 from sparkctl.patching.fields import Sha256, SitePath, check_site_path
 from sparkctl.patching.model import Description, Edit, File, PatchSet, Variant
 
+T = TypeVar("T")
+
 MANIFEST = "patchset.yaml"
+MAX_FILES_BYTES = 64 << 20
+"""For all the files of a patch set together. A diff has the limit of any text."""
 
 
 class Replacement(Document):
@@ -64,6 +70,7 @@ def manifest_in(folder: Path) -> Path:
 
 def load_patchset(folder: Path) -> PatchSet:
     manifest = load(manifest_in(folder), Manifest)
+    _check_size(folder, manifest)
     description = {field: getattr(manifest, field) for field in Description.model_fields}
     variants = tuple(_load_variant(folder, changes) for changes in manifest.variants or [manifest])
     return PatchSet(**description, variants=variants)
@@ -84,14 +91,30 @@ def _load_variant(folder: Path, changes: Changes) -> Variant:
 
 def _load_file(folder: Path, entry: str | Replacement) -> File:
     if isinstance(entry, str):
-        return File(content=_read(folder, entry))
+        return File(content=_read(folder, entry, Path.read_bytes))
     return File(
-        content=None if entry.source is None else _read(folder, entry.source),
+        content=None if entry.source is None else _read(folder, entry.source, Path.read_bytes),
         base=(entry.base,) if isinstance(entry.base, str) else entry.base,
     )
 
 
-def _read(folder: Path, name: str, reader: Callable[[Path], bytes] = Path.read_bytes) -> bytes:
+def _check_size(folder: Path, manifest: Manifest) -> None:
+    """Before any is read. A file that is named twice is held twice."""
+    total = 0
+    for changes in manifest.variants or [manifest]:
+        entries = changes.files.values()
+        names = [each if isinstance(each, str) else each.source for each in entries]
+        for name in filter(None, [*names, changes.diff]):
+            total += _read(folder, name, os.path.getsize)
+            if total > MAX_FILES_BYTES:
+                raise BadInput(
+                    f"{manifest_in(folder)}: with {name!r}, its files are larger than the limit "
+                    f"of {MAX_FILES_BYTES >> 20} MiB",
+                    "Ship a large library as a wheel, under the play's `packages`.",
+                )
+
+
+def _read(folder: Path, name: str, reader: Callable[[Path], T]) -> T:
     where = f"{manifest_in(folder)}: {name!r}"
     try:
         path = (folder / name).resolve()

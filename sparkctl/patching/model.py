@@ -14,6 +14,7 @@ from sparkctl.patching.fields import (
     SitePath,
     Text,
     VersionLabel,
+    admits,
 )
 
 
@@ -69,6 +70,13 @@ class Confirm(Document):
         return all(env.get(name) != value for name, value in self.unless_env.items())
 
 
+class Source(Document):
+    url: str
+    """The pull request or the commit."""
+    commit: str
+    """The commit whose changes were taken."""
+
+
 class Description(Document):
     """All that a patch set says besides its changes."""
 
@@ -76,6 +84,8 @@ class Description(Document):
     version: VersionLabel
     summary: str = ""
     """One line."""
+    source: Source | None = None
+    """Where `patchset import` took it from."""
     requires: Requirement | None = None
     """The versions of vLLM that it is meant for."""
     upstream: tuple[Upstream, ...] = ()
@@ -101,6 +111,4 @@ class PatchSet(Description):
     def is_meant_for(self, vllm_version: str | None) -> bool:
         if self.requires is None or vllm_version is None:
             return True
-        from sparkctl.patching.requirements import admits
-
         return admits(self.requires, vllm_version)

@@ -5,12 +5,11 @@ from typing import Literal
 
 from sparkctl.patching.changes import Change, Files, changes_of, differing, paths_of
 from sparkctl.patching.conflicts import explain
-from sparkctl.patching.fitting import Fit, Misfit, fit, is_applied
+from sparkctl.patching.fitting import MAX_EXPLAINED, Fit, Misfit, fit, is_applied
 from sparkctl.patching.model import PatchSet
 from sparkctl.text import counted
 
 State = Literal["applies", "upstream", "not-applicable", "conflict"]
-_MOST_MISFITS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Stack:
         attempts = []
         for number, changes in enumerate(variants, 1):
             if is_applied(changes, self.files):
-                return "upstream", f"its result is there already{self._maker_of(changes)}"
+                return "upstream", self._already_there(patchset, changes)
             attempt = fit(changes, self.files)
             variant = f"variant {number} of {len(variants)}" if len(variants) > 1 else ""
             if not attempt.misfits:
@@ -65,14 +64,23 @@ class Stack:
                 )
             attempts.append((variant, attempt))
         variant, closest = min(attempts, key=lambda pair: _distance(pair[1]))
-        return "conflict", self._conflict(patchset.name, closest, variant)
+        conflict = self._conflict(patchset.name, closest, variant)
+        if source := patchset.source:
+            conflict += (
+                f"\n{patchset.name}: it comes from {source.url}; if this version has that in "
+                "another form, drop the patch set"
+            )
+        return "conflict", conflict
 
     def changed(self) -> Files:
         return differing(self.files, self.pristine)
 
-    def _maker_of(self, changes: list[Change]) -> str:
-        makers = (layer.name for layer in self.layers if is_applied(changes, layer.after))
-        return "" if is_applied(changes, self.pristine) else f", from {next(makers)}"
+    def _already_there(self, patchset: PatchSet, changes: list[Change]) -> str:
+        if not is_applied(changes, self.pristine):
+            makers = (layer.name for layer in self.layers if is_applied(changes, layer.after))
+            return f"its result is there already, from {next(makers)}"
+        merged = f": this version has {patchset.source.url}" if patchset.source else ""
+        return f"its result is there already{merged}"
 
     def _accept(self, layer: Layer, attempt: Fit, variant: str) -> tuple[State, str]:
         if clash := _file_and_folder(layer):
@@ -84,16 +92,19 @@ class Stack:
         self.files = layer.after
         notes = [f"{counted(len(attempt.applied), 'change')} in {counted(changed, 'file')}"]
         notes += [variant] if variant else []
-        notes += [f"left out optional {explain(m).splitlines()[0]}" for m in attempt.skipped]
+        for misfit in attempt.skipped[:MAX_EXPLAINED]:
+            notes.append(f"left out optional {explain(misfit).splitlines()[0]}")
+        if unexplained := attempt.skipped[MAX_EXPLAINED:]:
+            notes.append(f"left out {counted(len(unexplained), 'more optional edit')}")
         return "applies", "; ".join(notes)
 
     def _conflict(self, name: str, attempt: Fit, variant: str) -> str:
         lines = []
-        for misfit in attempt.misfits[:_MOST_MISFITS_SHOWN]:
+        for misfit in attempt.misfits[:MAX_EXPLAINED]:
             lines.append(f"{name}: {explain(misfit)}")
             if rival := self._rival(misfit):
                 lines.append(f"  {name} collides with {rival}, which changes the same place first")
-        if hidden := attempt.misfits[_MOST_MISFITS_SHOWN:]:
+        if hidden := attempt.misfits[MAX_EXPLAINED:]:
             lines.append(f"{name}: {counted(len(hidden), 'more change')} won't fit")
         if variant:
             lines.append(f"{name}: no variant fits; this is the closest, {variant}")

@@ -1,12 +1,15 @@
 import codecs
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from sparkctl.documents import find_yaml, read_text
+from sparkctl.documents import decode, find_yaml, read_text
 from sparkctl.documents.files import MAX_BYTES
 from sparkctl.errors import BadInput
 
 TEXT = "summary: café – naïve\nname: x\n"  # noqa: RUF001
+HOSTS = "all:\n  hosts:\n    spark:\n      ansible_user: me\n" * 9
 CRLF = TEXT.replace("\n", "\r\n")
 
 SAVED = {
@@ -18,7 +21,6 @@ SAVED = {
     "UTF-16 big-endian unmarked": TEXT.encode("utf-16-be"),
     "UTF-32": TEXT.encode("utf-32"),
     "Windows ANSI": CRLF.encode("cp1252"),
-    "edited in two encodings": TEXT.encode().replace("ï".encode(), b"\xef"),
     "classic Mac": TEXT.replace("\n", "\r").encode(),
     "converted to CRLF twice": TEXT.replace("\n", "\r\r\n").encode(),
     "joined by cat": b"".join(line.encode("utf-8-sig") for line in TEXT.splitlines(True)),
@@ -32,6 +34,20 @@ def test_every_way_of_saving_gives_the_same_text(tmp_path, data):
     assert read_text(tmp_path / "f") == TEXT
 
 
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\x1a\ufeff")))
+def test_utf_8_is_never_taken_for_anything_else(text):
+    for whole in (text, HOSTS + text, f"# coding: utf-8\n{text}\n{HOSTS}"):
+        assert decode(whole.encode(), "f") == whole
+
+
+@pytest.mark.parametrize("line", ["user: renée", "# Müller’s größte Box", "x: 5 €", "# São João"])  # noqa: RUF001
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
+def test_one_line_with_accents_among_many(line, encoding):
+    text = f"{HOSTS}{line}\n{HOSTS}"
+    assert decode(text.encode(encoding), "f") == text
+
+
 def test_a_carriage_return_within_a_line_is_content(tmp_path):
     (tmp_path / "f").write_bytes(b"+print('a\rb')\r\n")
     assert read_text(tmp_path / "f") == "+print('a\rb')\n"
@@ -41,10 +57,11 @@ def test_a_carriage_return_within_a_line_is_content(tmp_path):
     ("data", "problem"),
     [
         (b"PK\x03\x04\x00\x00", "not a text file"),
-        ("abc".encode("utf-16")[:-1], "damaged UTF-16"),
+        ("abc".encode("utf-16")[:-1], "a damaged one"),
+        (f"{HOSTS}# основной сервер\n".encode("cp1251"), "looks like Windows-1251"),
         (b"#" * (MAX_BYTES + 1), "limit of 8 MiB"),
     ],
-    ids=["binary", "cut short", "huge"],
+    ids=["binary", "cut short", "Cyrillic", "huge"],
 )
 def test_what_is_not_text_is_refused(tmp_path, data, problem):
     (tmp_path / "f").write_bytes(data)

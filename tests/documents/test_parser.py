@@ -40,6 +40,19 @@ def test_anchors_and_merges_mean_what_they_do_in_pyyaml():
     assert parse_yaml(text, "f") == yaml.safe_load(text)
 
 
+def test_scalars_mean_what_they_do_in_ansible():
+    assert parse_yaml("[y, n, no, on, 010, 1e3, 1:30]", "f") == [
+        "y",
+        "n",
+        False,
+        True,
+        8,
+        "1e3",
+        90,
+    ]
+    assert parse_yaml("[1e3]", "f") == [1000.0], "that is JSON"
+
+
 def test_keys_and_dates_stay_as_written():
     assert parse_yaml("no: 2026-01-02\n010: a\n1.10: b\n7: c\n---\n", "f") == {
         "no": "2026-01-02",

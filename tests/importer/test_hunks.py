@@ -3,9 +3,9 @@ from hypothesis import strategies as st
 
 from sparkctl.importer.capture import FileChange
 from sparkctl.importer.confirm import confirm_patterns
-from sparkctl.importer.hunks import minimal_diff
 from sparkctl.patching import Variant
 from sparkctl.patching.changes import changes_of
+from sparkctl.patching.diff_writer import minimal_diff
 from sparkctl.patching.fitting import fit
 
 LINES = ["aa\n", "bb\n", "cc\n", "\n", "aa\r\n", "-- aa\n", "++ bb\n", "@@ \f\n", "\\ é\n", "aa"]

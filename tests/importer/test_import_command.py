@@ -29,6 +29,7 @@ def test_a_patch_set_is_replaced_only_by_force_and_only_by_a_good_one(bench, dif
         (["--name", "../out"], "is not a name"),
         (["--vllm", "0.29.0"], "give one of"),
         (["--root", "absent"], "is not a folder"),
+        (["--mount", "absent:/opt/a"], "an existing file"),
         (["--env", "NAME"], "NAME=VALUE"),
         (["--", "argument"], "takes no arguments"),
     ],
@@ -44,3 +45,11 @@ def test_bad_usage(bench, diff, arguments, reason):
 def test_a_bad_source(bench, name, reason):
     write_tree(bench.sources, {"a.bin": b"\0", "a.zip": b"\0"})
     assert reason in bench.refused(bench.sources / name, code=2)
+
+
+@pytest.mark.parametrize("name", ["qwen.yaml", "compose.yml", "recipe"])
+def test_a_recipe_is_not_run_as_shell(bench, name):
+    ran = bench.folder / "ran"
+    recipe = bench.source(name, f"model: org/name\ncommand: |\n  touch {ran}\n")
+    assert f"sparkctl adopt {recipe}" in bench.refused(recipe, "--no-sandbox", code=2)
+    assert not ran.exists()

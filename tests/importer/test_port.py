@@ -15,6 +15,7 @@ def hash_block(parent_hash, token_ids):
     return hash(combined)
 """
 UTILS, PLANNING = "vllm/utils.py", "vllm/planning.py"
+NVIDIA, XPU = "vllm/nvidia/model.py", "vllm/xpu/model.py"
 OLD = f"{HASHING}\n\n{GROUPING}"
 MANIFEST = f"""\
 name: fix
@@ -38,6 +39,10 @@ NEARBY = GROUPING.replace("[None]", "['pad']")
 
 def patched(text):
     return text.replace("= smallest_bucket", "= max(8, smallest_bucket)").encode()
+
+
+def unrelated(count, name="step"):
+    return "".join(f"def {name}_{n}(value):\n    return '{name}', {n}\n\n\n" for n in range(count))
 
 
 def install(bench, version, files):
@@ -81,13 +86,13 @@ def test_a_change_is_carried_to_the_new_version(bench, port, files, home, note):
     ("files", "reason"),
     [
         ({UTILS: OLD.replace("= smallest_bucket", "= 4")}, "both sides change"),
-        ({UTILS: HASHING}, "both sides change"),
+        ({UTILS: HASHING}, "group_layers is gone"),
         ({}, "the file is gone"),
-        ({UTILS: HASHING, PLANNING: GROUPING, "vllm/b.py": GROUPING}, f"vllm/b.py, {PLANNING}"),
+        ({UTILS: HASHING, PLANNING: "def group_layers(x):\n    return x\n"}, f"be in {PLANNING}"),
     ],
-    ids=["same line", "code removed", "file removed", "two homes"],
+    ids=["same line", "code removed", "file removed", "moved and reworded"],
 )
-def test_what_cannot_be_settled_is_marked_and_the_patch_set_is_left_alone(
+def test_what_cannot_be_merged_is_marked_and_the_patch_set_is_left_alone(
     bench, port, files, reason
 ):
     result = port(files)
@@ -99,7 +104,52 @@ def test_what_cannot_be_settled_is_marked_and_the_patch_set_is_left_alone(
     assert read_tree(bench.patchset) == {"patchset.yaml": MANIFEST.encode()}
 
 
-def test_a_settled_conflict_becomes_the_variant(bench, port):
+@pytest.mark.parametrize(
+    "files",
+    [
+        {UTILS: HASHING, NVIDIA: GROUPING, XPU: GROUPING},
+        {NVIDIA: f"{GROUPING}\n\n{unrelated(9)}", XPU: f"{OLD}\n\n{unrelated(9, 'old')}"},
+    ],
+    ids=["two copies", "a file split by platform"],
+)
+def test_code_that_is_now_in_two_files_is_a_conflict_that_names_both(bench, port, files):
+    install(bench, "1.0", {UTILS: f"{OLD}\n\n{unrelated(9, 'old')}"})
+    result = port(files)
+    assert result.code == 1
+    assert f"may now be in {NVIDIA}, {XPU}" in result.text
+    assert port(files, "--continue").code == 0
+    both = {path: patched(files[path]) for path in (NVIDIA, XPU)}
+    assert bench.composed(bench.folder / "2.0") == both
+
+
+def test_a_new_copy_of_code_that_stays_is_named(bench, port):
+    result = port({UTILS: f"{HASHING}\n\n{NEARBY}", NVIDIA: GROUPING})
+    assert result.code == 0
+    assert f"a copy of this code is now in {NVIDIA}" in result.text
+
+
+def test_one_common_line_does_not_lead_into_an_unrelated_file(bench, port):
+    function = (
+        "def p(s):\n    return (\n        s.rows_per_block\n        * s.h\n        * s.w\n    )\n"
+    )
+    edit = f"{{file: {UTILS}, find: s.w, replace: s.w * 2}}"
+    write_tree(bench.patchset, {"patchset.yaml": f"name: fix\nversion: '1'\nedits: [{edit}]"})
+    install(bench, "1.0", {UTILS: f"{function}\n\n{HASHING}"})
+    stranger = "def other(s):\n    return (\n        s.rows_per_block\n    )\n"
+    result = port({UTILS: HASHING, PLANNING: stranger})
+    assert result.code == 1
+    assert list(read_tree(bench.project / "patchsets/fix.port-2.0")) == [UTILS]
+
+
+def test_a_conflict_holds_the_change_and_not_all_that_left_with_it(bench, port):
+    install(bench, "1.0", {UTILS: f"{unrelated(40)}{GROUPING}\n\n{unrelated(40, 'more')}{HASHING}"})
+    assert port({UTILS: HASHING}).code == 1
+    merged = (bench.project / "patchsets/fix.port-2.0" / UTILS).read_text()
+    assert merged.startswith(f"{HASHING}<<<<<<< fix")
+    assert len(merged.splitlines()) < 25
+
+
+def test_a_resolved_conflict_becomes_the_variant(bench, port):
     files = {UTILS: OLD.replace("= smallest_bucket", "= 4")}
     workbench = bench.project / "patchsets/fix.port-2.0"
     assert port(files).code == 1

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from sparkctl.importer.scripts.bubblewrap import View
-from sparkctl.importer.scripts.interpreter import interpreter_for
+from sparkctl.importer.scripts.stage import interpreter_for
 from tests.importer.bench import BIGGER_BLOCK, CACHE, DIST, SAMPLER, SED, block_diff, read_tree
 from tests.support.needs import need
 
@@ -67,7 +67,10 @@ def test_a_script_that_hangs_is_stopped(bench):
 @sandboxed
 def test_output_that_admits_a_skip_is_a_warning(bench):
     admissions = ["second part: SKIP", "WARN: anchor not found", "Can't revert it"]
+    admissions += ["[OK] a.txt: unchanged", "WARNING: patched one of two", "done, 1 missing"]
     harmless = ["3 applied, 0 skipped, failed=0", "patched error.py"]
+    harmless += ["[OK] skip idle launches: APPLIED", "patched the old warning text"]
+    harmless += ["After a restart, memory use must be unchanged."]
     mod = bench.mod(f"{EDIT}; cat lines", {"lines": "\n".join(admissions + harmless)})
     assert bench.import_(mod, "--json").json["warnings"] == [
         f"the script may have skipped something: {line}" for line in admissions
@@ -210,3 +213,24 @@ def test_a_virtual_environment_gets_its_own_python_and_an_image_does_not(tmp_pat
     assert interpreter_for(tmp_path / "image/lib/python3.99/site-packages").path.samefile(
         sys.executable
     )
+
+
+def test_a_file_that_this_version_lacks_is_not_blamed_on_the_path(bench):
+    said = bench.refused(bench.source("fix.py", f"open('{DIST}/vllm/older.py').read()"))
+    assert "has no vllm/older.py. Is the script for another version?" in said
+    assert "--at" not in said
+
+
+def test_a_script_for_a_source_checkout_is_told_of_at(bench):
+    source = bench.source("fix.sh", f"{SED} /build/vllm/{CACHE}")
+    assert "with --at /build/vllm." in bench.refused(source)
+    assert bench.imported(source, "--at", "/build/vllm") == BIGGER_BLOCK
+
+
+def test_a_file_that_a_script_expects_at_a_fixed_path_can_be_mounted(bench):
+    source = bench.source("fix.sh", f"cp /opt/fixes/extra.py {DIST}/vllm/", **{"extra.py": "A = 1"})
+    mount = f"{bench.sources}/extra.py:/opt/fixes/extra.py"
+    assert f"--mount {mount}" in bench.refused(source)
+    assert bench.imported(source, "--mount", mount) == {"vllm/extra.py": b"A = 1"}
+    whole_folder = f"{bench.sources}:/opt/fixes"
+    assert bench.imported(source, "--force", "--mount", whole_folder) == {"vllm/extra.py": b"A = 1"}

@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,10 +15,10 @@ if TYPE_CHECKING:
     from sparkctl.importer.importing import Imported
 
 Source = Annotated[
-    Path,
+    str,
     typer.Argument(
         metavar="SOURCE",
-        help="A diff, an edited tree, a script or a mod folder.",
+        help="vllm#NUMBER, a GitHub URL, a diff, an edited tree, a script or a mod folder.",
         show_default=False,
     ),
 ]
@@ -29,13 +30,24 @@ Arguments = Annotated[
         show_default=False,
     ),
 ]
-Name = Annotated[str, typer.Option("--name", metavar="NAME", help="Writes patchsets/NAME/.")]
+Name = Annotated[
+    str | None,
+    typer.Option(
+        "--name", metavar="NAME", help="Writes patchsets/NAME/; by default after the source."
+    ),
+]
 Env = Annotated[
     list[str] | None, typer.Option("--env", metavar="NAME=VALUE", help="A variable for the script.")
 ]
 At = Annotated[
     list[Path] | None,
     typer.Option("--at", metavar="PATH", help="Another place where the script looks for vllm/."),
+]
+Mount = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--mount", metavar="FILE:PATH", help="Show the script a file or a folder at PATH."
+    ),
 ]
 Directory = Annotated[
     str | None,
@@ -58,14 +70,15 @@ _MOST_FILES_SHOWN = 30
 
 def import_(
     source: Source,
-    name: Name,
     arguments: Arguments = None,
+    name: Name = None,
     root: against.Root = None,
     vllm: against.Version = None,
     host: against.Host = None,
     inventory: options.Inventory = None,
     env: Env = None,
     at: At = None,
+    mount: Mount = None,
     directory: Directory = None,
     timeout: Timeout = 300,
     skip_installs: SkipInstalls = False,
@@ -74,22 +87,26 @@ def import_(
     force: Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Turn a script, a mod, a diff or an edited tree into a patch set."""
+    """Turn a pull request, a script, a mod, a diff or an edited tree into a patch set."""
+    from sparkctl.importer.github import parse_reference
     from sparkctl.importer.importing import Request, import_patchset
     from sparkctl.importer.scripts.runner import RunOptions
+    from sparkctl.inventory import has_own_inventory
     from sparkctl.project.selection import Selection
 
     run = RunOptions(
         arguments=arguments or (),
         env=dict(map(_variable, env or ())),
         locations=[Path(os.path.abspath(place)) for place in at or ()],
+        mounts=dict(map(_mount, mount or ())),
         timeout=timeout,
         sandbox=not no_sandbox,
         skip_installs=skip_installs,
     )
+    reference = None if os.path.exists(source) else parse_reference(source)
     request = Request(
-        source=source,
-        name=name,
+        source=reference or Path(source),
+        name=name or (reference.default_name if reference else _name_after(Path(source))),
         project=Path(),
         run=run,
         directory=directory,
@@ -97,6 +114,8 @@ def import_(
         force=force,
     )
     request.check()
+    if not (root or vllm or host) and (inventory or has_own_inventory(Path())):
+        host = "all"
     selection = Selection(hosts=host, inventory=inventory or ())
     with against.chosen_base(root, vllm, selection, with_sources=True) as base:
         imported = import_patchset(request, base)
@@ -104,6 +123,20 @@ def import_(
         print_json(_document(imported))
     else:
         _show(imported, confirm)
+
+
+def _name_after(source: Path) -> str:
+    source = source.resolve()
+    return re.sub(r"[^A-Za-z0-9._]+", "-", source.name if source.is_dir() else source.stem).strip(
+        "-._"
+    )
+
+
+def _mount(setting: str) -> tuple[Path, Path]:
+    real, _, place = setting.rpartition(":")
+    if not (os.path.exists(real) and os.path.isabs(place)):
+        raise BadInput(f"--mount {setting!r} is not an existing file, a colon and an absolute path")
+    return Path(place), Path(real).resolve()
 
 
 def _variable(setting: str) -> tuple[str, str]:

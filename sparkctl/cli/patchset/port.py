@@ -27,7 +27,7 @@ From = Annotated[
     typer.Option("--from", metavar="V1", help="A version that it fits, or a site-packages folder."),
 ]
 To = Annotated[str, typer.Option("--to", metavar="V2", help="The version, or folder, to fit.")]
-Resume = Annotated[bool, typer.Option("--continue", help="Finish, once conflicts are settled.")]
+Resume = Annotated[bool, typer.Option("--continue", help="Finish, once conflicts are resolved.")]
 
 
 def port(
@@ -35,9 +35,10 @@ def port(
 ) -> None:
     """Add a variant for another version of vLLM, by a three-way merge."""
     from sparkctl.importer.porting.moved import Upgrade
-    from sparkctl.importer.porting.port import Port, find_folder
+    from sparkctl.importer.porting.port import Port
+    from sparkctl.patching.library import locate_patchset
 
-    folder = find_folder(name, Path.cwd())
+    folder, _ = locate_patchset(name, Path.cwd())
     job = Port(folder, Path.cwd(), Upgrade(_base(old), _base(new)))
     ported = job.resume() if resume else job.start()
     if as_json:
@@ -63,7 +64,7 @@ def _show(ported: "Ported", target: str) -> None:
     for conflict in ported.conflicts:
         say(f"conflict: {conflict}", "red")
     if ported.state == "conflict":
-        say(f"The merged files are in {folder}/. Settle them, then run this again with --continue.")
+        say(f"The merged files are in {folder}/. Mend them, then run this again with --continue.")
     elif ported.state == "ported":
         say(f"Added a variant for {target} to {folder}/.", "bold")
     else:

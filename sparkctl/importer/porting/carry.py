@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sparkctl.importer.capture import FileChange, as_text, listed, split_lines
-from sparkctl.importer.hunks import Region, regions
-from sparkctl.importer.porting.merge import Clash, marked, merge
-from sparkctl.importer.porting.moved import OldFile, Upgrade, holds_most, locate, stripped
+from sparkctl.importer.capture import FileChange, as_text, listed
+from sparkctl.importer.porting.merge import Merged, merge
+from sparkctl.importer.porting.moved import Code, OldFile, Upgrade
+from sparkctl.patching.diff_reader import split_lines
+from sparkctl.patching.diff_writer import Region, regions
+
+_LINES_AROUND = 3
 
 
 @dataclass
 class Carried:
     files: dict[str, bytes | None] = field(default_factory=dict)
-    """The new version's files with the changes, and with markers where they clash."""
+    """The new version's files with the changes, and with markers where they conflict."""
     notes: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
 
@@ -27,8 +30,9 @@ class Carrier:
         for change in changes:
             old, new = as_text(change.old), as_text(change.new)
             if old and new is not None:
-                lines = split_lines(old)
-                self._carry_edits(OldFile(change.path, lines), regions(lines, split_lines(new)))
+                file = OldFile(change.path, split_lines(old))
+                edits = regions(file.lines, split_lines(new))
+                self._carry_edits(file, [Code(file, edit) for edit in edits])
             else:
                 self._carry_whole(change)
         return self.result
@@ -42,81 +46,106 @@ class Carrier:
             self.result.files[change.path] = change.new
         else:
             old, new, theirs = (
-                split_lines(as_text(content) or ("(binary)" if content else ""))
-                for content in (change.old, change.new, upstream)
+                split_lines(as_text(content) or (f"(binary, {label})\n" if content else ""))
+                for content, label in zip(
+                    (change.old, change.new, upstream), ("old", "patched", "new"), strict=True
+                )
             )
-            clash = Clash(0, len(old), (Region(0, len(old), tuple(new)),), tuple(theirs))
-            self._store(change.path, marked(old, clash, self._labels))
+            whole = Region(0, len(old), tuple(new))
+            self._store(change.path, self._merge(old, [whole], theirs).lines)
             self.result.conflicts.append(f"{change.path}: both sides change the whole file")
 
-    def _carry_edits(self, old: OldFile, changes: Sequence[Region]) -> None:
-        path = self._successor(old)
-        remaining = stripped("".join(self._lines(path)))
-        staying, leaving = [], []
-        for change in changes:
-            near = old.around(change)
-            homes = [] if holds_most(near, remaining) else self.upgrade.homes(near, old.path)
-            if len(homes) == 1 and homes != [path] and locate(near, change, self._lines(homes[0])):
-                leaving.append((change, homes[0]))
-                continue
-            staying.append(change)
-            if homes and homes != [path]:
-                self.result.conflicts.append(
-                    f"{old.path}:{change.start + 1}: this code may now be in {listed(homes)}"
-                )
-        if staying:
-            leaving += [(change, path) for change in self._merge_in_place(old, staying, path)]
-        for change, home in leaving:
-            self._follow(old, change, home)
+    def _carry_edits(self, old: OldFile, edits: Sequence[Code]) -> None:
+        path = self._new_name(old)
+        destinations = [(code, self._destinations(code, path)) for code in edits]
+        if staying := [code for code, paths in destinations if path in paths]:
+            self._merge_in_place(old, staying, path)
+        for code, paths in destinations:
+            for other in paths:
+                if other != path:
+                    self._follow(code, other)
 
-    def _successor(self, old: OldFile) -> str:
+    def _new_name(self, old: OldFile) -> str:
         if self.upgrade.new.read(old.path) is None:
-            homes = self.upgrade.homes(old.landmarks, old.path)
-            if len(homes) == 1:
-                self.result.notes.append(f"{old.path} is now {homes[0]}")
-                return homes[0]
+            found = self.upgrade.files_that_gained(old.landmarks, old.path)
+            if len(found) == 1:
+                self.result.notes.append(f"{old.path} is now {found[0]}")
+                return found[0]
         return old.path
 
-    def _merge_in_place(self, old: OldFile, changes: list[Region], path: str) -> list[Region]:
-        """Returns the changes whose code is now in another part of the file."""
-        lines = self._lines(path)
-        if self.upgrade.new.read(path) is None:
-            for change in changes:
-                start, end = max(0, change.start - 3), change.end + 3
-                lines += marked(old.lines, Clash(start, end, (change,), ()), self._labels)
-            self._store(path, lines)
-            self.result.conflicts.append(f"{path}: the file is gone")
-            return []
-        clashes = [part for part in merge(old.lines, changes, lines) if isinstance(part, Clash)]
-        clashing = [change for clash in clashes for change in clash.changes]
-        displaced = [change for change in clashing if _fits_elsewhere(old, change, lines)]
-        kept = [change for change in changes if change not in displaced]
-        self._store(path, self._merged(old.lines, kept, lines, path))
-        return displaced
+    def _destinations(self, code: Code, path: str) -> list[str]:
+        """The files to make the change in. Only a move to one sure place is no conflict."""
+        text = self.upgrade.new.text(path) or ""
+        likely, possible = self.upgrade.places_of(code)
+        stayed = code.is_in(text) or (code.is_defined_in(text) and not likely)
+        if stayed and path == code.file.path:
+            if likely:
+                note = f"{code}: a copy of this code is now in {listed(likely)}, and is not patched"
+                self.result.notes.append(note)
+            return [path]
+        found = [each for each in likely if code.locate(self._lines(each))]
+        places = {*likely, *possible, *([path] if stayed else [])}
+        if len(places) > 1 or (places and not found and not stayed):
+            done = f"; the change is made in {listed(found)}" if found else ""
+            self.result.conflicts.append(f"{code}: this code may now be in {listed(places)}{done}")
+        return list(dict.fromkeys([*found, path])) if stayed or not found else found
 
-    def _follow(self, old: OldFile, change: Region, home: str) -> None:
-        lines = self._lines(home)
-        origin = f"{old.path}:{change.start + 1}"
-        if (place := locate(old.around(change), change, lines)) is None:
-            self.result.conflicts.append(f"{origin}: this code has no single place in {home}")
-            self._store(home, lines + marked(old.lines, _alone(change), self._labels))
+    def _merge_in_place(self, old: OldFile, edits: Sequence[Code], path: str) -> None:
+        lines = self._lines(path)
+        conflicting = [
+            code for code in edits if not self._merge(old.lines, [code.change], lines).is_clean
+        ]
+        moved = [code for code in conflicting if self._fits_elsewhere(code, lines)]
+        # git would mark all that upstream removed around these, which can be most of the file.
+        gone = [code for code in conflicting if code not in moved and code.is_gone("".join(lines))]
+        kept = [code.change for code in edits if code not in moved + gone]
+        self._store(path, self._merge_noting(old.lines, kept, lines, path))
+        for code in moved:
+            self._follow(code, path)
+        for code in gone:
+            what = (
+                "the file" if self.upgrade.new.read(path) is None else code.function or "the code"
+            )
+            self.result.conflicts.append(f"{code}: {what} is gone")
+            self._append_conflict(code, path)
+
+    def _follow(self, code: Code, path: str) -> None:
+        lines = self._lines(path)
+        if (place := code.locate(lines)) is None:
+            self.result.conflicts.append(f"{code}: this code has no single place in {path}")
+            self._append_conflict(code, path)
             return
         here, there = place
-        lines[there] = self._merged(old.lines[here], [_shifted(change, here)], lines[there], home)
-        self._store(home, lines)
-        self.result.notes.append(f"followed the code at {origin} to {home}:{there.start + 1}")
+        lines[there] = self._merge_noting(*code.excerpt(here), lines[there], path)
+        self._store(path, lines)
+        self.result.notes.append(f"followed the code at {code} to {path}:{there.start + 1}")
 
-    def _merged(
+    def _fits_elsewhere(self, code: Code, lines: Sequence[str]) -> bool:
+        if (place := code.locate(lines)) is None:
+            return False
+        here, there = place
+        is_surrounded = here.start < code.change.start and code.change.end < here.stop
+        return is_surrounded and self._merge(*code.excerpt(here), lines[there]).is_clean
+
+    def _append_conflict(self, code: Code, path: str) -> None:
+        """A change that has no place goes at the file's end, with a few lines around it."""
+        window = slice(max(code.change.start - _LINES_AROUND, 0), code.change.end + _LINES_AROUND)
+        ended = [line.removesuffix("\n") + "\n" for line in self._lines(path)]
+        self._store(path, ended + self._merge(*code.excerpt(window), []).lines)
+
+    def _merge_noting(
         self, base: Sequence[str], changes: Sequence[Region], upstream: Sequence[str], path: str
     ) -> list[str]:
-        lines: list[str] = []
-        for part in merge(base, changes, upstream):
-            if isinstance(part, Clash):
-                self.result.conflicts.append(f"{path}: both sides change the same lines")
-                lines += marked(base, part, self._labels)
-            else:
-                lines.append(part)
-        return lines
+        merged = self._merge(base, changes, upstream)
+        if not merged.is_clean:
+            self.result.conflicts.append(f"{path}: both sides change the same lines")
+        return merged.lines
+
+    def _merge(
+        self, base: Sequence[str], changes: Sequence[Region], upstream: Sequence[str]
+    ) -> Merged:
+        labels = self.name, self.upgrade.old.label, self.upgrade.new.label
+        return merge(base, changes, upstream, labels)
 
     def _lines(self, path: str) -> list[str]:
         content = self.result.files.get(path) or self.upgrade.new.read(path)
@@ -124,25 +153,3 @@ class Carrier:
 
     def _store(self, path: str, lines: Sequence[str]) -> None:
         self.result.files[path] = "".join(lines).encode()
-
-    @property
-    def _labels(self) -> tuple[str, str, str]:
-        return self.name, self.upgrade.old.label, self.upgrade.new.label
-
-
-def _fits_elsewhere(old: OldFile, change: Region, lines: Sequence[str]) -> bool:
-    place = locate(old.around(change), change, lines)
-    if place is None:
-        return False
-    here, there = place
-    merged = merge(old.lines[here], [_shifted(change, here)], lines[there])
-    is_surrounded = here.start < change.start and change.end < here.stop
-    return is_surrounded and not any(isinstance(part, Clash) for part in merged)
-
-
-def _shifted(change: Region, window: slice) -> Region:
-    return Region(change.start - window.start, change.end - window.start, change.lines)
-
-
-def _alone(change: Region) -> Clash:
-    return Clash(change.start, change.end, (change,), ())

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import yaml
 
-from sparkctl.importer.capture import split_lines
 from sparkctl.importer.draft import to_yaml
+from sparkctl.patching.diff_reader import split_lines
 
 _VARIANT_KEYS = ("edits", "diff", "files")
 

@@ -1,4 +1,4 @@
-"""Makes a patch set's variant for another version of vLLM, or leaves conflicts to settle."""
+"""Makes a patch set's variant for another version of vLLM, or leaves conflicts to resolve."""
 
 import re
 import shutil
@@ -18,7 +18,6 @@ from sparkctl.importer.porting.manifest_text import with_variant
 from sparkctl.importer.porting.merge import first_marker
 from sparkctl.importer.porting.moved import Upgrade
 from sparkctl.patching import Composition, PatchSet, bundled_folder, compose, load_patchset
-from sparkctl.patching.library import locate_patchset
 from sparkctl.patching.manifest import manifest_in
 
 _DELETED = ".deleted"
@@ -28,7 +27,7 @@ _DELETED = ".deleted"
 class Ported:
     state: Literal["ported", "unneeded", "conflict"]
     folder: Path
-    """The patch set, or for a conflict, the files to settle."""
+    """The patch set, or for a conflict, the files to resolve."""
     notes: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
 
@@ -45,12 +44,12 @@ class Port:
         old, new = self.upgrade.old, self.upgrade.new
         outcome = _compose(patchset, new).outcomes[0]
         if outcome.state != "conflict":
-            verdict = "applies as it is" if outcome.state == "applies" else "has nothing to do"
-            note = f"{patchset.name} {verdict} on {new.label}: {outcome.detail}"
+            result = "applies as it is" if outcome.state == "applies" else "has nothing to do"
+            note = f"{patchset.name} {result} on {new.label}: {outcome.detail}"
             return Ported("unneeded", self.source, [note, *self._beyond_requires(patchset)])
-        if self._workbench.exists():
+        if self._work_folder.exists():
             raise BadInput(
-                f"{self._workbench} holds a port in progress",
+                f"{self._work_folder} holds a port in progress",
                 "Finish it with --continue, or delete the folder to start again.",
             )
         before = _compose(patchset, old)
@@ -67,28 +66,28 @@ class Port:
             carried.notes.append(f"only what applies to {old.label} is carried over")
         if carried.conflicts:
             conflicts = list(dict.fromkeys(carried.conflicts))
-            return self._leave_to_settle(carried.files, carried.notes, conflicts)
+            return self._leave_conflicts(carried.files, carried.notes, conflicts)
         try:
             return self._finish(carried.files, carried.notes)
         except Refused as fault:
-            return self._leave_to_settle(carried.files, carried.notes, [fault.message])
+            return self._leave_conflicts(carried.files, carried.notes, [fault.message])
 
     def resume(self) -> Ported:
-        """Each file on the workbench, backups aside, is taken as the patched file of its path."""
-        if not self._workbench.is_dir():
-            raise BadInput(f"there is no port in progress in {self._workbench}")
-        settled: dict[str, bytes | None] = {}
-        names = files(self._workbench)
+        """Each file in the work folder, backups aside, is taken as the patched file of its path."""
+        if not self._work_folder.is_dir():
+            raise BadInput(f"there is no port in progress in {self._work_folder}")
+        resolved: dict[str, bytes | None] = {}
+        names = files(self._work_folder)
         backups = set(filter(is_leftover, names))
         for name in sorted(set(names) - backups):
-            content = None if name.endswith(_DELETED) else (self._workbench / name).read_bytes()
-            settled[name.removesuffix(_DELETED)] = content
-        if markers := _markers(settled):
-            return Ported("conflict", self._workbench, conflicts=markers)
+            content = None if name.endswith(_DELETED) else (self._work_folder / name).read_bytes()
+            resolved[name.removesuffix(_DELETED)] = content
+        if markers := _markers(resolved):
+            return Ported("conflict", self._work_folder, conflicts=markers)
         ported = self._finish(
-            settled, [f"left out backup files: {listed(backups)}"] if backups else []
+            resolved, [f"left out backup files: {listed(backups)}"] if backups else []
         )
-        shutil.rmtree(self._workbench)
+        shutil.rmtree(self._work_folder)
         return ported
 
     def _finish(self, patched: Mapping[str, bytes | None], notes: list[str]) -> Ported:
@@ -113,15 +112,15 @@ class Port:
             notes = [*notes, "the project now has its own copy of this bundled patch set"]
         return Ported("ported", self._destination, [*notes, *self._beyond_requires(patchset)])
 
-    def _leave_to_settle(
+    def _leave_conflicts(
         self, patched: Mapping[str, bytes | None], notes: list[str], conflicts: list[str]
     ) -> Ported:
-        with replacing(self._workbench) as folder:
+        with replacing(self._work_folder) as folder:
             for path, content in patched.items():
                 file = folder / (path + _DELETED if content is None else path)
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(content or b"")
-        return Ported("conflict", self._workbench, notes, [*conflicts, *_markers(patched)])
+        return Ported("conflict", self._work_folder, notes, [*conflicts, *_markers(patched)])
 
     def _beyond_requires(self, patchset: PatchSet) -> list[str]:
         if patchset.is_meant_for(self.upgrade.new.tree.vllm_version):
@@ -141,13 +140,9 @@ class Port:
         return own if is_bundled else self.source
 
     @property
-    def _workbench(self) -> Path:
+    def _work_folder(self) -> Path:
         """Beside the patch set, so that the patch set itself is never in a half-done state."""
         return self._destination.with_name(f"{self.source.name}.port-{_version(self.upgrade.new)}")
-
-
-def find_folder(reference: str, project: Path) -> Path:
-    return locate_patchset(reference, project)[0]
 
 
 def _compose(patchset: PatchSet, base: Base) -> Composition:

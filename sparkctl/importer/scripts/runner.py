@@ -12,8 +12,7 @@ from pathlib import Path
 
 from sparkctl.importer.folders import walk
 from sparkctl.importer.scripts.bubblewrap import View, private_folders
-from sparkctl.importer.scripts.layouts import Layout, Spot
-from sparkctl.importer.scripts.script import LOCATION, Script
+from sparkctl.importer.scripts.script import LOCATION, Folder, Layout, Script
 from sparkctl.importer.scripts.stage import Stage
 
 _LONGEST_OUTPUT = 1 << 20
@@ -27,6 +26,8 @@ class RunOptions:
     env: Mapping[str, str] = field(default_factory=dict)
     locations: Sequence[Path] = ()
     """More places at which the script expects site-packages."""
+    mounts: Mapping[Path, Path] = field(default_factory=dict)
+    """For each path at which it expects a file or a folder of its own, the real one."""
     timeout: float = 300
     sandbox: bool = True
     skip_installs: bool = False
@@ -62,16 +63,16 @@ class Runner:
         root = layout.locations[0] if self.bubblewrap else self.stage.site_packages
         folder = self.script.folder if self.bubblewrap else self._redirected_copy()
         places = {
-            Spot.SITE_PACKAGES: root,
-            Spot.PACKAGE: root / "vllm",
-            Spot.SCRIPT_FOLDER: folder,
-            Spot.EMPTY_FOLDER: self.stage.empty_folder,
+            Folder.SITE_PACKAGES: root,
+            Folder.PACKAGE: root / "vllm",
+            Folder.SCRIPT_FOLDER: folder,
+            Folder.EMPTY_FOLDER: self.stage.empty_folder,
         }
         cwd, env = places[layout.cwd], self._environment(root, places[layout.vllm_root])
         command = [*self.script.interpreter, str(folder / self.script.path.name)]
         command += [word.replace("{root}", str(root)) for word in self.options.arguments]
         if self.bubblewrap:
-            exit_code, output = self._confined(self.bubblewrap, layout, command, cwd, env)
+            exit_code, output = self._sandboxed(self.bubblewrap, layout, command, cwd, env)
         else:
             exit_code, output = _execute(command, cwd, env, self.options.timeout)
         rows = self.stage.journal.read_text(errors="replace").splitlines()
@@ -86,7 +87,7 @@ class Runner:
         uncaptured = [call for call in uncaptured if call[0] != "install" and call not in kept]
         return Run(exit_code, output, uncaptured, failures, workspace, installs)
 
-    def _confined(
+    def _sandboxed(
         self, bubblewrap: str, layout: Layout, command: list[str], cwd: Path, env: Mapping[str, str]
     ) -> tuple[int | None, str]:
         """A socket that closes before bubblewrap has covered it fails the start, so start again."""
@@ -117,6 +118,7 @@ class Runner:
         read_only = {stage.path: stage.path, stage.original: self.original}
         absent = [python for python in self.script.pythons if not os.path.lexists(python.parent)]
         read_only |= {python.resolve(): stage.python_alias for python in absent}
+        read_only |= {place.resolve(): real for place, real in self.options.mounts.items()}
         return View([path.resolve() for path in visible], read_only, writable)
 
     def _neighbours(self) -> list[Path]:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sparkctl.errors import Refused
-from sparkctl.importer.capture import FileChange, listed
+from sparkctl.importer.capture import FileChange, check_size, listed
 from sparkctl.importer.folders import walk
 
 _LARGE = 4 << 20
@@ -47,6 +47,8 @@ class Scratch:
                 f"a patch set holds only plain files, and these are not: {listed(odd)}",
                 "Have the script copy what it now links to.",
             )
+        written = (self.path / name for name in touched if (self.path / name).is_file())
+        check_size("what the script wrote", sum(path.stat().st_size for path in written))
         found = (FileChange(name, self._old(name), _read(self.path / name)) for name in touched)
         return [change for change in found if change.old != change.new]
 

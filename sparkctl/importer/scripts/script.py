@@ -1,10 +1,12 @@
-"""A patch script or a mod folder, and what can be told from reading it."""
+"""A patch script or a mod folder, and what reading it tells of the surroundings that it expects."""
 
 import ast
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
-from itertools import takewhile
+from itertools import product, takewhile
 from pathlib import Path
 
 from sparkctl.importer.capture import as_text
@@ -18,6 +20,11 @@ LOCATION = re.compile(
 )
 _PYTHON = re.compile(r"(?<![\w.*})/-])(?:/[\w.+-]+)+/bin/python(?:3(?:\.\d+)?)?(?![\w.-])")
 _LARGEST_HELPER = 2 << 20
+_USUAL_LOCATIONS = (
+    Path("/usr/local/lib/python3.12/dist-packages"),
+    Path("/usr/local/lib/python3.12/site-packages"),
+    Path("/opt/venv/lib/python3.12/site-packages"),
+)
 
 
 @dataclass(frozen=True)
@@ -125,3 +132,49 @@ def _text(path: Path) -> str:
     if path.stat().st_size > _LARGEST_HELPER:
         return ""
     return as_text(path.read_bytes()) or ""
+
+
+class Folder(Enum):
+    """A folder whose path depends on the run."""
+
+    SITE_PACKAGES = auto()
+    PACKAGE = auto()
+    SCRIPT_FOLDER = auto()
+    EMPTY_FOLDER = auto()
+
+
+@dataclass(frozen=True)
+class Layout:
+    locations: tuple[Path, ...]
+    """Where the scratch site-packages appears. The first is the one that the script is told."""
+    cwd: Folder
+    vllm_root: Folder
+    """What VLLM_ROOT names."""
+
+
+def layouts(script: Script, original: Path, extra: Sequence[Path], python: str) -> Iterator[Layout]:
+    """The guesses, likeliest first."""
+    system_python = sorted(Path("/usr/local/lib").glob("python3.*/dist-packages"))
+    kinds = ("dist-packages", "site-packages") if script.mentions("version_info") else ()
+    computed = [Path("/usr/local/lib", python, kind) for kind in kinds]
+    named = (*extra, *script.locations)
+    locations = tuple(
+        dict.fromkeys((*named, *_USUAL_LOCATIONS, *system_python, *computed, original))
+    )
+    folders = [Folder.SITE_PACKAGES, Folder.SCRIPT_FOLDER]
+    if script.is_mod or (not script.is_python and len(script.parts) > 1):
+        folders.reverse()
+    if (original / "vllm").is_dir() and not named:
+        folders.append(Folder.PACKAGE)
+    roots = (
+        [Folder.PACKAGE, Folder.SITE_PACKAGES] if script.mentions("VLLM_ROOT") else [Folder.PACKAGE]
+    )
+    for cwd, vllm_root in product(folders, roots):
+        yield Layout(locations, cwd, vllm_root)
+
+
+def may_visit_twice(script: Script) -> bool:
+    """One that patches every site-packages it finds would patch the scratch copy repeatedly."""
+    searches = ("*-packages", "python*", "python3*", "python3.*", "find /")
+    both_kinds = script.mentions("site-packages") and script.mentions("dist-packages")
+    return len(script.locations) > 1 or both_kinds or any(map(script.mentions, searches))

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from bisect import bisect_left
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -68,11 +69,12 @@ def _revision(old: bytes, new: bytes, untouched: set[bytes]) -> Revision | None:
 def _parse_emptied(source: bytes, functions: set[bytes]) -> ast.Module | None:
     """Every line keeps its number. None too if what was emptied was not a function's body."""
     emptied = set()
+    newlines = [found.start() for found in re.finditer(b"\n", source)]
 
     def empty(function: re.Match[bytes]) -> bytes:
         if function[0] not in functions:
             return function[0]
-        emptied.add(source.count(b"\n", 0, function.start("body")) + 1)
+        emptied.add(bisect_left(newlines, function.start("body")) + 1)
         blank_lines = b"\n" * function["body"].count(b"\n")
         return function["header"] + function["indent"] + b" pass" + blank_lines
 

@@ -1,26 +1,43 @@
 """Judges a run. Scripts swallow their failures, so exit code 0 is not enough."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from sparkctl.agent.redaction import redact
 from sparkctl.errors import Refused
+from sparkctl.importer.base import Base
 from sparkctl.importer.capture import FileChange, listed
 from sparkctl.importer.scripts.runner import Run
-from sparkctl.importer.scripts.script import LOCATION, Script
+from sparkctl.importer.scripts.script import Script
 from sparkctl.text import counted
 
 _SHOWN_LINES = 40
-_DOUBT = re.compile(
-    r"\b(skip(s|ped|ping)?|already|not (found|applicable|applied|needed|present|patched)"
-    r"|no (such file|match(es)?|changes?)|nothing to|no-op|unchanged|mismatch|differs"
-    r"|(can|could|did|does) ?(no|n')t|can't|unable to|fail(s|ed|ure)?|warn(ing)?|error|missing"
-    r"|absent|ignor(ed|ing)|with fuzz|read-only file system|traceback)\b",
+_UNDONE = re.compile(
+    r"\b(skip(ped|ping)|already|not (found|applicable|applied|needed|present|patched)"
+    r"|no (such file|match(es)?|changes?)|nothing to|(can|could|did|does) ?(no|n')t|can't"
+    r"|unable to|failed|with fuzz|read-only file system|traceback)\b",
     re.IGNORECASE,
 )
-_NO_DOUBT = re.compile(r"\b(0|no) (skipped|failed|errors?|warnings?)\b|\w+[=:] ?0\b|\S+\.py\b")
-_LOST = re.compile(r"No such file|can't find file")
+# These words also name what a patch is about, as in "patched the warning about missing keys".
+_HEDGE = (
+    r"\b(skips?|no-op|unchanged|mismatch|differs|fail(s|ure)?|warn(ing)?|error|missing|absent"
+    r"|ignor(ed|ing))\b"
+)
+_HEDGE_ANYWHERE = re.compile(_HEDGE, re.IGNORECASE)
+_HEDGE_AS_STATUS = re.compile(
+    rf"(^\W*|[]:] +){_HEDGE} *[]:]|([]:,(]|\d|\bbut\b.*|\bleft) *{_HEDGE}\W*$|\d {_HEDGE}",
+    re.IGNORECASE,
+)
+_SUCCESS_OR_ADVICE = re.compile(
+    r"\b(ok|applied|patched|fixed|done|success(ful(ly)?)?|must|should)\b|[✓✔✅]", re.IGNORECASE
+)
+_HARMLESS = re.compile(r"\b(0|no) (skipped|failed|errors?|warnings?)\b|\w+[=:] ?0\b|\S+\.py\b")
+_NO_SUCH_FILE = re.compile(r"No such file|can't find file")
+_ABSENT = re.compile(r"No such file|not found|not exist|can't (find|open)|[Mm]issing")
+_PATH = re.compile(r"(?<![\w.}/-])(?:/|(?=vllm/))[\w.+@/-]*\w")
 _WANTS_ARGUMENTS = re.compile(r"(?im)^usage:|sys\.argv\[|line \d+: \$?1: ")
 _OFFLINE = re.compile(r"Could not resolve host|name resolution|Network is unreachable")
 _MISSING_MODULE = re.compile(r"No module named '(\w+)")
@@ -36,10 +53,12 @@ _KINDS = {
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Result:
     script: Script
     run: Run
     changes: Sequence[FileChange]
+    locations: Sequence[Path]
+    """Where the script saw site-packages."""
 
     @property
     def fault(self) -> str | None:
@@ -57,22 +76,22 @@ class Verdict:
         return None
 
     @property
-    def merit(self) -> tuple[int, bool, int]:
+    def progress(self) -> tuple[int, bool, int]:
         """How far it came. Success is no measure: a script that finds no patch fails on none."""
         edits = sum(change.old is not None for change in self._made)
-        return edits, not _LOST.search(self.run.output), len(self._made)
+        return edits, not _NO_SUCH_FILE.search(self.run.output), len(self._made)
 
     @property
     def _made(self) -> list[FileChange]:
         return [change for change in self.changes if not change.path.endswith((".orig", ".rej"))]
 
-    def refusal(self, fault: str, target: str) -> Refused:
+    def refusal(self, fault: str, base: Base) -> Refused:
         lines = _OUTER_FRAMES.sub("", redact(self.run.output)).strip("\n").splitlines()
-        report = [f"on {target}, {self.script.name} {fault}"]
+        report = [f"on {base.label}, {self.script.name} {fault}"]
         if len(lines) > _SHOWN_LINES:
             report.append(f"  | ... {counted(len(lines) - _SHOWN_LINES, 'earlier line')}")
         report += [f"  | {line}" for line in lines[-_SHOWN_LINES:]]
-        return Refused("\n".join([*report, *self.uncaptured()]), "\n".join(self._hints()))
+        return Refused("\n".join([*report, *self.uncaptured()]), "\n".join(self._hints(base)))
 
     def uncaptured(self) -> list[str]:
         found = dict.fromkeys(self.run.uncaptured)
@@ -84,7 +103,7 @@ class Verdict:
             for kind, detail in found
         ]
 
-    def doubts(self) -> list[str]:
+    def skip_warnings(self) -> list[str]:
         """What hints at work left undone: failed patches, and lines of its output."""
         failures = [f"`{call}` failed" for call in self.run.failures]
         said = "\n".join([*failures, self.run.output])
@@ -92,10 +111,10 @@ class Verdict:
         return [
             f"the script may have skipped something: {line}"
             for line in lines
-            if _DOUBT.search(_NO_DOUBT.sub("", line)) and "not run by sparkctl" not in line
+            if _admits_a_skip(_HARMLESS.sub("", line)) and "not run by sparkctl" not in line
         ]
 
-    def _hints(self) -> list[str]:
+    def _hints(self, base: Base) -> list[str]:
         hints = []
         if missing := set(_MISSING_MODULE.findall(self.run.output)):
             own = absent_modules(self.script) | {name for name in missing if name[0] == "_"}
@@ -104,8 +123,9 @@ class Verdict:
                 f"Missing: {names}. Put a helper's file beside the script; "
                 "for a package, import against a --root that has it."
             )
-        if _LOST.search(self.run.output) and LOCATION.search(self.run.output):
-            hints.append("If it computes the path of site-packages, name that path with --at.")
+        hints += dict.fromkeys(
+            filter(None, (self._path_hint(p, base) for p in self._absent_paths()))
+        )
         if _WANTS_ARGUMENTS.search(self.run.output):
             hints.append("Arguments go after `--`, where {root} stands for site-packages.")
         if re.search(r"environment variable|unbound variable", self.run.output):
@@ -116,6 +136,39 @@ class Verdict:
         if "download" in kinds:
             hints.append("There is no network. A diff that you download can be imported itself.")
         return hints
+
+    def _absent_paths(self) -> list[Path]:
+        lines = filter(_ABSENT.search, self.run.output.splitlines())
+        paths = (Path(found) for line in lines for found in _PATH.findall(line))
+        return [path for path in paths if path.name != self.script.path.name]
+
+    def _path_hint(self, path: Path, base: Base) -> str | None:
+        """Why the script found nothing at `path`, and what would help."""
+        mounted = [place for place in self.locations if path.is_relative_to(place)]
+        roots = [folder for folder in (path, *path.parents) if folder.name.endswith("-packages")]
+        if mounted or not path.is_absolute():
+            inner = path.relative_to(mounted[0]) if mounted else path
+            if (base.folder / inner).exists():
+                return None
+            return f"{base.label} has no {inner}. Is the script for another version?"
+        for folder in path.parents:
+            inner = path.relative_to(folder)
+            if inner.parts[0] == "vllm" and (base.folder / inner).exists():
+                roots.append(folder)
+        if roots and roots[0].name:
+            return f"It looks for vLLM in {roots[0]}. Put it there with --at {roots[0]}."
+        for name in (path.name, *(folder.name for folder in path.parents[:-1])):
+            if (beside := self.script.folder / name).exists():
+                place = next(each for each in (path, *path.parents) if each.name == name)
+                option = shlex.quote(f"{beside}:{place}")
+                return f"It expects {name} at {place}. Put it there with --mount {option}."
+        return f"If {path} is a file that comes with the script, pass --mount FILE:{path}."
+
+
+def _admits_a_skip(line: str) -> bool:
+    if _UNDONE.search(line) or _HEDGE_AS_STATUS.search(line):
+        return True
+    return bool(_HEDGE_ANYWHERE.search(line)) and not _SUCCESS_OR_ADVICE.search(line)
 
 
 def absent_modules(script: Script) -> set[str]:

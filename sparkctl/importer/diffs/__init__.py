@@ -1,1 +1,0 @@
-"""Imports diffs as people find them: any strip level, and whole pull requests."""
