@@ -11,11 +11,9 @@ from sparkctl.errors import BadInput
 
 MAX_BYTES = 8 * 2**20
 
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"),
-    "cp1251",  # Only to refuse it: a few letters can't tell it from Windows-1252 for certain.
-)
-_ASCII_LINE = re.compile(rb"^[\t\r -~]*\n", re.MULTILINE)
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# Any bytes decode as Windows-1252, but no Western word has four accented letters in a row.
+_GARBLED = re.compile("[\u00c0-\u00ff]{4}")
 _LEADING_MARK = re.compile("^\ufeff+", re.MULTILINE)  # `cat a b` leaves one in mid-file
 
 
@@ -39,17 +37,15 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(data: bytes, source: str) -> str:
-    # Lines of plain ASCII say nothing of the encoding, and would outweigh those that do.
-    sample = _ASCII_LINE.sub(b"", data)
-    found = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
-    if found == "Windows-1251":
-        raise BadInput(f"{source}: not in UTF-8; it looks like {found}", "Save it as UTF-8.")
+    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
     try:
         text = data.decode(found or "utf-8")
     except UnicodeDecodeError:
         raise BadInput(
             f"{source}: not a text file, or a damaged one", "Save it as UTF-8."
         ) from None
+    if found == "Windows-1252" and _GARBLED.search(text):
+        raise BadInput(f"{source}: not in UTF-8 or Windows-1252", "Save it as UTF-8.")
     if "\0" in text:
         raise BadInput(f"{source}: not a text file", "Save it as plain text, in UTF-8.")
     text = _LEADING_MARK.sub("", text).removesuffix("\x1a")

@@ -41,7 +41,7 @@ def test_utf_8_is_never_taken_for_anything_else(text):
         assert decode(whole.encode(), "f") == whole
 
 
-@pytest.mark.parametrize("line", ["user: renée", "# Müller’s größte Box", "x: 5 €", "# São João"])  # noqa: RUF001
+@pytest.mark.parametrize("line", ["user: Zoë", "réglé à 5 °C", "# Müller’s größte Box", "x: 5 €", "# São João"])  # noqa: RUF001
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
 def test_one_line_with_accents_among_many(line, encoding):
     text = f"{HOSTS}{line}\n{HOSTS}"
@@ -58,7 +58,7 @@ def test_a_carriage_return_within_a_line_is_content(tmp_path):
     [
         (b"PK\x03\x04\x00\x00", "not a text file"),
         ("abc".encode("utf-16")[:-1], "a damaged one"),
-        (f"{HOSTS}# основной сервер\n".encode("cp1251"), "looks like Windows-1251"),
+        (f"{HOSTS}# основной сервер\n".encode("cp1251"), "not in UTF-8 or Windows-1252"),
         (b"#" * (MAX_BYTES + 1), "limit of 8 MiB"),
     ],
     ids=["binary", "cut short", "Cyrillic", "huge"],

@@ -21,7 +21,7 @@ CASES = int(os.environ.get("SPARKCTL_TEST_INVENTORIES", "60"))
 
 def described(inventory):
     return {
-        name: {"groups": list(host.groups), "vars": inventory.shown_vars(host)}
+        name: {"groups": list(host.groups), "vars": dict(host.vars)}
         for name, host in inventory.hosts.items()
     }
 
