@@ -1,7 +1,7 @@
 """YAML and JSON text to values that know their lines.
 
 PyYAML reads it, as it does for Ansible, so both agree on what `no`, `y`, `010` and `1e3` are. The
-loader here adds each entry's line, refuses duplicate keys, and bounds nesting and aliases.
+loader here adds each entry's line, refuses a key with two values, and bounds nesting and aliases.
 """
 
 import json
@@ -92,14 +92,19 @@ class _BoundedComposer(Composer):
     def compose_mapping_node(self, anchor: Any) -> Any:
         node = super().compose_mapping_node(anchor)
         seen: dict[str, Any] = {}
-        for key, _ in node.value:
+        for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 hint = 'A value that begins with {{ needs quotes: "{{ name }}".'
                 raise self.place(key).error("a key must be a plain name", hint)
             if key.value[:1].isspace() and not key.value[0].isascii():
                 hint = "Retype them as plain spaces."
                 raise self.place(key).error("indented with no-break spaces", hint)
-            if (first := seen.setdefault(key.value, key)) is not key and key.value != "<<":
+            first, earlier = seen.setdefault(key.value, (key, value))
+            is_repeat = isinstance(value, yaml.ScalarNode) and (value.tag, value.value) == (
+                earlier.tag,
+                earlier.value,
+            )
+            if first is not key and key.value != "<<" and not is_repeat:
                 hint = f"It is also on line {self.place(first).line}. Keep one, or merge the two."
                 raise self.place(key).error(f"duplicate key {key.value!r}", hint)
         return node

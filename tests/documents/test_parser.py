@@ -53,6 +53,10 @@ def test_scalars_mean_what_they_do_in_ansible():
     assert parse_yaml("[1e3]", "f") == [1000.0], "that is JSON"
 
 
+def test_a_key_may_be_repeated_with_the_same_value():
+    assert parse_yaml("a: x\nb: 1\na: 'x'\n", "f") == {"a": "x", "b": 1}
+
+
 def test_keys_and_dates_stay_as_written():
     assert parse_yaml("no: 2026-01-02\n010: a\n1.10: b\n7: c\n---\n", "f") == {
         "no": "2026-01-02",
