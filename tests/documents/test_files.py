@@ -42,8 +42,8 @@ def test_utf_8_is_never_taken_for_anything_else(text):
 
 
 @pytest.mark.parametrize(
-    "line", ["user: Zoë", "réglé à 5 °C", "# Müller’s größte Box", "x: 5 €", "# São João"]
-)  # noqa: RUF001
+    "line", ["user: Zoë", "réglé à 5 °C", "# Müller's größte Box", "x: 5 €", "# São João"]
+)
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
 def test_one_line_with_accents_among_many(line, encoding):
     text = f"{HOSTS}{line}\n{HOSTS}"
