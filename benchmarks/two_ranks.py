@@ -9,8 +9,7 @@ from pathlib import Path
 
 from sparkctl.sandbox import processes
 from sparkctl.sandbox.host import build_host, unused_port
-from sparkctl.sandbox.install import install_runtime
-from sparkctl.sandbox.libnuma import library_env
+from sparkctl.sandbox.install import install_runtime, library_env
 from sparkctl.sandbox.models import fetch_model
 from sparkctl.sandbox.steps import Silent
 from tests.support.lab import Lab, snapshot

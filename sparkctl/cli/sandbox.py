@@ -37,14 +37,14 @@ def up(
     from sparkctl.cli.views.run import interrupt_on
     from sparkctl.cli.views.steps import step_view
     from sparkctl.sandbox import inventory_file, lifecycle
-    from sparkctl.sandbox.layout import Layout
+    from sparkctl.sandbox.layout import SandboxPaths
 
     # So that a terminated `up` removes what it has started, as it does on Ctrl-C.
     interrupt_on(signal.SIGTERM, signal.SIGHUP)
-    layout = Layout(Path.cwd())
-    wish = lifecycle.Wish(count=count, model=model.value if model else None, python=python)
+    layout = SandboxPaths(Path.cwd())
+    wanted = lifecycle.UpOptions(count=count, model=model.value if model else None, python=python)
     with step_view() as progress:
-        record = lifecycle.up(layout, wish, progress)
+        record = lifecycle.up(layout, wanted, progress)
     selector = inventory_file.selecting_arguments(layout, record)
     if as_json:
         document = record.model_dump(mode="json")
@@ -62,9 +62,9 @@ def up(
 def down(as_json: options.Json = False) -> None:
     """Stop the hosts and remove them. The downloads stay in the cache."""
     from sparkctl.sandbox import lifecycle
-    from sparkctl.sandbox.layout import Layout
+    from sparkctl.sandbox.layout import SandboxPaths
 
-    removed = lifecycle.down(Layout(Path.cwd()))
+    removed = lifecycle.down(SandboxPaths(Path.cwd()))
     if as_json:
         print_json({"removed": removed})
     else:

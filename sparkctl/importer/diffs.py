@@ -26,8 +26,8 @@ from sparkctl.importer.folders import files
 from sparkctl.patching import BadDiff, FileDiff, Hunk, parse_diff
 from sparkctl.patching.changes import Change, Files, Substitution, diff_changes, paths_of
 from sparkctl.patching.conflicts import explain
-from sparkctl.patching.diff_reader import as_written, mangling, split_lines
-from sparkctl.patching.fitting import MAX_EXPLAINED, Misfit, fit, is_applied
+from sparkctl.patching.diff_reader import as_written, damage, split_lines
+from sparkctl.patching.fitting import MAX_EXPLAINED, Mismatch, fit, is_applied
 from sparkctl.text import counted
 
 EXPORT_MARK = "# Written by sparkctl"
@@ -90,11 +90,11 @@ def apply_diff(content: bytes, label: str, base: Base, folder: str | None = None
     patcher = _Patcher(dict(pristine), capture.warnings)
     for file, group in zip(wanted, steps, strict=True):
         patcher.patch(file, group)
-    if patcher.misfits:
+    if patcher.mismatches:
         if is_applied(every_step, pristine):
             raise Refused(f"{label} changes nothing: {base.label} has its result already")
         raise Refused(
-            _report(f"{label} does not fit {base.label}", patcher.misfits),
+            _report(f"{label} does not fit {base.label}", patcher.mismatches),
             "Import it against the version that it was made for; `patchset port` carries it on.",
         )
     results = (FileChange(path, old, patcher.files[path]) for path, old in pristine.items())
@@ -106,7 +106,7 @@ def apply_diff(content: bytes, label: str, base: Base, folder: str | None = None
 class _Patcher:
     files: Files
     warnings: list[str]
-    misfits: list[Misfit] = field(default_factory=list)
+    mismatches: list[Mismatch] = field(default_factory=list)
 
     def patch(self, file: FileDiff, steps: list[Change]) -> None:
         hunks = iter(file.hunks)
@@ -117,7 +117,7 @@ class _Patcher:
             elif step.fits(self.files):
                 self.files = fit([step], self.files).files
             else:
-                self.misfits.append(Misfit(step, dict(self.files)))
+                self.mismatches.append(Mismatch(step, dict(self.files)))
 
     def _substitute(self, step: Substitution, hunk: Hunk, shift: int) -> int:
         """Returns how far the file's lines now are from the diff's own numbers."""
@@ -128,7 +128,7 @@ class _Patcher:
             starts = [stated + shift]
             self.warnings.append(f"{step.path}: {step.label} has only its line number to go by")
         if not starts or (hunk.old and step.is_there(self.files)):
-            self.misfits.append(Misfit(step, dict(self.files)))
+            self.mismatches.append(Mismatch(step, dict(self.files)))
             return shift
         start = min(starts, key=lambda start: abs(start - stated - shift))
         if len(starts) > 1 and start != stated + shift:
@@ -177,9 +177,9 @@ def _note_left_out(left_out: list[str], capture: Capture) -> None:
         capture.notes.append(f"left out, as no part of an install: {listed(others)}")
 
 
-def _report(headline: str, misfits: list[Misfit]) -> str:
-    lines = [headline, *map(explain, misfits[:MAX_EXPLAINED])]
-    if hidden := misfits[MAX_EXPLAINED:]:
+def _report(headline: str, mismatches: list[Mismatch]) -> str:
+    lines = [headline, *map(explain, mismatches[:MAX_EXPLAINED])]
+    if hidden := mismatches[MAX_EXPLAINED:]:
         lines.append(f"{counted(len(hidden), 'more change')} won't fit")
     return "\n".join(lines)
 
@@ -191,7 +191,7 @@ def is_diff(path: Path) -> bool:
         return False
     content = as_written(path)
     is_script = content.startswith(b"#!")
-    return not is_script and bool(_HEADERS.search(content) or mangling(content))
+    return not is_script and bool(_HEADERS.search(content) or damage(content))
 
 
 def _read_diff(content: bytes, label: str) -> Diff:

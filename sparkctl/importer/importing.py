@@ -27,7 +27,7 @@ from sparkctl.patching.diff_reader import as_written
 from sparkctl.patching.fields import check_name
 from sparkctl.patching.manifest import MANIFEST
 
-_LONGEST_SUMMARY = 160
+_MAX_SUMMARY_LENGTH = 160
 _DATA_SUFFIXES = (".yaml", ".yml", ".json")
 _RECIPE_KEYS = {"recipe_version", "model", "container", "command", "mods", "services"}
 _OFFER = (
@@ -212,4 +212,4 @@ def _write(
 def _first_sentence(description: str) -> str:
     paragraph = " ".join(description.partition("\n\n")[0].lstrip("# ").split())
     sentence, stop, _ = paragraph.partition(". ")
-    return textwrap.shorten(sentence + stop, _LONGEST_SUMMARY, placeholder=" ...")
+    return textwrap.shorten(sentence + stop, _MAX_SUMMARY_LENGTH, placeholder=" ...")

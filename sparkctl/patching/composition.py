@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 from sparkctl.agent.hashing import digest
 from sparkctl.patching import environment
-from sparkctl.patching.analysis.review import Analyst
+from sparkctl.patching.analysis.review import Reviewer
 from sparkctl.patching.changes import Files, differing
 from sparkctl.patching.model import PatchSet
 from sparkctl.patching.stack import Outcome, Stack, paths_needed
@@ -53,7 +53,7 @@ def compose(
         for position, (patchset, paths) in enumerate(zip(patchsets, needs, strict=True))
         if (outcome := _ruled_out(patchset, tree, _first_cause(paths, unusable)))
     }
-    stack, outcomes = _settle(patchsets, tree, pristine, left_out)
+    stack, outcomes = _stack_without_faults(patchsets, tree, pristine, left_out)
     target = dict(stack.files)
     if needs_env_module:
         try:
@@ -98,18 +98,18 @@ def _ruled_out(patchset: PatchSet, tree: Tree, bad_path: str | None) -> Outcome 
     return Outcome(name, version, "conflict", f"{name}: {bad_path}") if bad_path else None
 
 
-def _settle(
+def _stack_without_faults(
     patchsets: Sequence[PatchSet], tree: Tree, pristine: Files, left_out: dict[int, Outcome]
 ) -> tuple[Stack, list[Outcome]]:
     """Stack and analyse; then again without the faulty, whose faults can hide those of others."""
-    analyst = Analyst(tree, pristine)
+    reviewer = Reviewer(tree, pristine)
     while True:
         stack = Stack(pristine)
         outcomes = [
             left_out.get(position) or Outcome(each.name, each.version, *stack.add(each, position))
             for position, each in enumerate(patchsets)
         ]
-        review = analyst.review(stack)
+        review = reviewer.review(stack)
         for position, detail in review.faults.items():
             left_out[position] = replace(outcomes[position], state="conflict", detail=detail)
         if not review.faults:

@@ -5,25 +5,25 @@ from collections import Counter, defaultdict
 
 from sparkctl.agent.hashing import digest
 from sparkctl.patching.changes import Files, Rename, Substitution, WholeFile
-from sparkctl.patching.fitting import Misfit
+from sparkctl.patching.fitting import Mismatch
 
-_LEAST_LIKENESS = 0.5
-_MOST_LINES_SHOWN = 24
-_MOST_PLACES_SHOWN = 8
+_MIN_SIMILARITY = 0.5
+_MAX_LINES_SHOWN = 24
+_MAX_PLACES_SHOWN = 8
 _CANDIDATES = 8
 _LONGEST_LINE = 200
 _PATHS = "paths start in site-packages, like vllm/v1/core/x.py"
 
 
-def explain(misfit: Misfit) -> str:
+def explain(mismatch: Mismatch) -> str:
     """One line of `change: file: cause`, then whatever shows the cause."""
-    change = misfit.change
+    change = mismatch.change
     if isinstance(change, Substitution):
-        cause = _substitution(change, misfit.files)
+        cause = _substitution(change, mismatch.files)
     elif isinstance(change, WholeFile):
-        cause = _whole_file(change, misfit.files[change.path])
+        cause = _whole_file(change, mismatch.files[change.path])
     else:
-        cause = _rename(change, misfit.files)
+        cause = _rename(change, mismatch.files)
     return f"{change.label}: {change.path}: {cause}"
 
 
@@ -39,8 +39,8 @@ def _substitution(change: Substitution, files: Files) -> str:
     if not change.find:
         return "the hunk has no context to place it by; make the diff with -U3"
     if matches := change.matches(content):
-        lines = [str(_line_at(content, offset)) for offset in matches[:_MOST_PLACES_SHOWN]]
-        more = ", ..." if len(matches) > _MOST_PLACES_SHOWN else ""
+        lines = [str(_line_at(content, offset)) for offset in matches[:_MAX_PLACES_SHOWN]]
+        more = ", ..." if len(matches) > _MAX_PLACES_SHOWN else ""
         return (
             f"{len(matches)} matches, expected 1 (lines {', '.join(lines)}{more})\n"
             "  quote more of the lines around it"
@@ -83,17 +83,17 @@ def _lines(content: bytes) -> list[str]:
 
 
 def _nearest(wanted: list[str], lines: list[str]) -> list[str]:
-    def likeness(start: int) -> float:
+    def similarity(start: int) -> float:
         window = lines[start : start + len(wanted)]
         # Letters tell short texts apart; over long ones they would take too long.
-        if len(wanted) > _MOST_LINES_SHOWN:
+        if len(wanted) > _MAX_LINES_SHOWN:
             return difflib.SequenceMatcher(None, _stripped(wanted), _stripped(window)).ratio()
         texts = "\n".join(_stripped(wanted)), "\n".join(_stripped(window))
         return difflib.SequenceMatcher(None, *texts, autojunk=False).ratio()
 
-    scored = [(likeness(start), -start) for start in _likely_starts(wanted, lines)]
+    scored = [(similarity(start), -start) for start in _likely_starts(wanted, lines)]
     score, earliest = max(scored, default=(0, 0))
-    if score < _LEAST_LIKENESS:
+    if score < _MIN_SIMILARITY:
         return ["  nothing in the file resembles:", *map(_expected, wanted[:3])]
     start = -earliest
     rows = _marked(wanted, lines[start : start + 2 * len(wanted) + 2], start + 1)
@@ -116,7 +116,7 @@ def _likely_starts(wanted: list[str], lines: list[str]) -> list[int]:
     for index, line in enumerate(quoted):
         alike = [line] if line in places else []
         if not alike and line == longest:
-            alike = difflib.get_close_matches(line, places, n=3, cutoff=_LEAST_LIKENESS)
+            alike = difflib.get_close_matches(line, places, n=3, cutoff=_MIN_SIMILARITY)
         for text in alike:
             for number in places[text]:
                 votes[max(number - index, 0)] += len(lines) // len(places[text])
@@ -146,8 +146,8 @@ def _visible(line: str) -> str:
 
 
 def _abridged(rows: list[str]) -> list[str]:
-    if len(rows) <= _MOST_LINES_SHOWN:
+    if len(rows) <= _MAX_LINES_SHOWN:
         return rows
     first = next((n for n, row in enumerate(rows) if not row.startswith("   ")), 0)
     start = max(first - 3, 0)
-    return [*rows[start : start + _MOST_LINES_SHOWN], "          | ..."]
+    return [*rows[start : start + _MAX_LINES_SHOWN], "          | ..."]

@@ -25,7 +25,7 @@ _BYTECODE = re.compile(rb"(?:diff --git|Binary files) .*\.pyc\b")
 _SAVED_ON_WINDOWS = re.compile(
     rb"\A(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff|[^\n]*\r@@ )|^@@ [^\n]*\r$", re.MULTILINE
 )
-_MANGLINGS = {
+_DAMAGE = {
     rb"^(?:\x1b\[[\d;]*m)+@@ ": "it has colour codes; make it with --color=never",
     rb"^\*{15}.*\n\*\*\* \d": "it is a context diff; make it with `diff -u`",
     rb"\A\s*?[ \t]+(?:diff|---) (?s:.*?)^[ \t]+@@ -": "its lines are indented; remove the indent",
@@ -71,15 +71,15 @@ def as_written(path: Path) -> bytes:
     return decode(diff, str(path)).encode() if _SAVED_ON_WINDOWS.search(diff) else diff
 
 
-def mangling(diff: bytes) -> str | None:
+def damage(diff: bytes) -> str | None:
     """What keeps a text that is meant as a diff from being an exact one."""
-    found = (cause for sign, cause in _MANGLINGS.items() if re.search(sign, diff, re.MULTILINE))
+    found = (cause for sign, cause in _DAMAGE.items() if re.search(sign, diff, re.MULTILINE))
     return next(found, None)
 
 
 def parse_diff(diff: bytes) -> list[FileDiff]:
     """The files that a diff changes, named without the a/ and b/ or old/ and new/ before them."""
-    if cause := mangling(diff):
+    if cause := damage(diff):
         raise BadDiff(cause)
     reader = _Reader(diff)
     files = reader.files()

@@ -70,7 +70,7 @@ def _hunks(old: Sequence[str], new: Sequence[str], context: int) -> str:
 def _reapplies(hunks: str, old: bytes, new: bytes) -> bool:
     (file,) = parse_diff((_names("f", "f") + hunks).encode(errors="surrogateescape"))
     attempt = fit(diff_changes(file), {"f": old})
-    return not attempt.misfits and attempt.files["f"] == new
+    return not attempt.mismatches and attempt.files["f"] == new
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ MAX_EXPLAINED = 5
 
 
 @dataclass(frozen=True)
-class Misfit:
+class Mismatch:
     change: Change
     files: Files
     """As the change found them, for the first `MAX_EXPLAINED`."""
@@ -29,11 +29,11 @@ class Misfit:
 @dataclass(frozen=True)
 class Fit:
     files: Files
-    """The result, which means nothing if there are misfits."""
+    """The result, which means nothing if there are mismatches."""
     applied: list[Change]
-    skipped: list[Misfit]
+    skipped: list[Mismatch]
     """Optional edits that were left out."""
-    misfits: list[Misfit]
+    mismatches: list[Mismatch]
 
 
 class Workspace:
@@ -57,11 +57,11 @@ class Workspace:
 
 
 def fit(changes: Sequence[Change], files: Files) -> Fit:
-    """Goes on past a misfit, so that one run reports them all."""
+    """Goes on past a mismatch, so that one run reports them all."""
     original, current = Workspace(files, changes), Workspace(files, changes)
     applied: list[Change] = []
-    skipped: list[Misfit] = []
-    misfits: list[Misfit] = []
+    skipped: list[Mismatch] = []
+    mismatches: list[Mismatch] = []
     for change in changes:
         contents = current.for_change(change)
         # An insertion still finds its anchor after a script has made it.
@@ -74,13 +74,13 @@ def fit(changes: Sequence[Change], files: Files) -> Fit:
             change.apply(contents)
             applied.append(change)
         else:
-            left_out = skipped if change.optional else misfits
+            left_out = skipped if change.optional else mismatches
             # Only the first few are explained, and a copy for each of thousands would add up.
             seen = current.files(paths_of(change)) if len(left_out) < MAX_EXPLAINED else files
-            left_out.append(Misfit(change, seen))
-    if not applied and not misfits:
-        return Fit(current.files(), [], [], misfits=skipped)
-    return Fit(current.files(), applied, skipped, misfits)
+            left_out.append(Mismatch(change, seen))
+    if not applied and not mismatches:
+        return Fit(current.files(), [], [], mismatches=skipped)
+    return Fit(current.files(), applied, skipped, mismatches)
 
 
 def is_applied(changes: Sequence[Change], files: Files) -> bool:

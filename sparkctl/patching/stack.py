@@ -5,7 +5,7 @@ from typing import Literal
 
 from sparkctl.patching.changes import Change, Files, changes_of, differing, paths_of
 from sparkctl.patching.conflicts import explain
-from sparkctl.patching.fitting import MAX_EXPLAINED, Fit, Misfit, fit, is_applied
+from sparkctl.patching.fitting import MAX_EXPLAINED, Fit, Mismatch, fit, is_applied
 from sparkctl.patching.model import PatchSet
 from sparkctl.text import counted
 
@@ -58,7 +58,7 @@ class Stack:
                 return "upstream", self._already_there(patchset, changes)
             attempt = fit(changes, self.files)
             variant = f"variant {number} of {len(variants)}" if len(variants) > 1 else ""
-            if not attempt.misfits:
+            if not attempt.mismatches:
                 return self._accept(
                     Layer(patchset.name, position, self.files, attempt.files), attempt, variant
                 )
@@ -92,27 +92,27 @@ class Stack:
         self.files = layer.after
         notes = [f"{counted(len(attempt.applied), 'change')} in {counted(changed, 'file')}"]
         notes += [variant] if variant else []
-        for misfit in attempt.skipped[:MAX_EXPLAINED]:
-            notes.append(f"left out optional {explain(misfit).splitlines()[0]}")
+        for mismatch in attempt.skipped[:MAX_EXPLAINED]:
+            notes.append(f"left out optional {explain(mismatch).splitlines()[0]}")
         if unexplained := attempt.skipped[MAX_EXPLAINED:]:
             notes.append(f"left out {counted(len(unexplained), 'more optional edit')}")
         return "applies", "; ".join(notes)
 
     def _conflict(self, name: str, attempt: Fit, variant: str) -> str:
         lines = []
-        for misfit in attempt.misfits[:MAX_EXPLAINED]:
-            lines.append(f"{name}: {explain(misfit)}")
-            if rival := self._rival(misfit):
-                lines.append(f"  {name} collides with {rival}, which changes the same place first")
-        if hidden := attempt.misfits[MAX_EXPLAINED:]:
+        for mismatch in attempt.mismatches[:MAX_EXPLAINED]:
+            lines.append(f"{name}: {explain(mismatch)}")
+            if other := self._colliding_patchset(mismatch):
+                lines.append(f"  {name} collides with {other}, which changes the same place first")
+        if hidden := attempt.mismatches[MAX_EXPLAINED:]:
             lines.append(f"{name}: {counted(len(hidden), 'more change')} won't fit")
         if variant:
             lines.append(f"{name}: no variant fits; this is the closest, {variant}")
         return "\n".join(lines)
 
-    def _rival(self, misfit: Misfit) -> str | None:
+    def _colliding_patchset(self, mismatch: Mismatch) -> str | None:
         """The earlier patch set before which the change would have fitted."""
-        change = misfit.change
+        change = mismatch.change
         for layer in reversed(self.layers):
             fitted = change.fits(layer.before) and not change.is_there(layer.before)
             if fitted and (not change.fits(layer.after) or change.is_there(layer.after)):
@@ -121,8 +121,10 @@ class Stack:
 
 
 def _distance(attempt: Fit) -> tuple[float, int]:
-    share = len(attempt.misfits) / (len(attempt.misfits) + len(attempt.applied))
-    return share, sum(misfit.files[misfit.change.path] is None for misfit in attempt.misfits)
+    share = len(attempt.mismatches) / (len(attempt.mismatches) + len(attempt.applied))
+    return share, sum(
+        mismatch.files[mismatch.change.path] is None for mismatch in attempt.mismatches
+    )
 
 
 def _file_and_folder(layer: Layer) -> str | None:

@@ -1,17 +1,19 @@
 """Installs the official vLLM wheel, with kernels that let it serve on a CPU, into the cache."""
 
+import ctypes
 import fnmatch
 import hashlib
 import os
+import shutil
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
 
-from sparkctl.sandbox.cached import cached_folder
+from sparkctl.errors import Refused
 from sparkctl.sandbox.machine import Machine, require_disk
 from sparkctl.sandbox.runtime import CPU_MARK, Runtime, inspect_runtime
-from sparkctl.sandbox.steps import Progress, run_step
+from sparkctl.sandbox.steps import Progress, cached_folder, run_step
 
 VLLM_VERSION = "0.29.0"
 _TORCH = "torch==2.13.0"
@@ -19,6 +21,8 @@ _DEPENDENCIES = Path(__file__).with_name("dependencies.txt")
 _CPU_KERNELS = Path(__file__).with_name("cpu-kernels.txt")
 _DISK_GIB = 10  # With PyPI's own torch, which brings CUDA's libraries.
 _RETRY = "Run the command again; pip keeps what it has downloaded."
+_LIBNUMA = "libnuma.so.1"
+_LIBNUMA_HINT = "Install it: `apt install libnuma1`, or `dnf install numactl-libs`."
 
 
 def install_runtime(progress: Progress) -> Runtime:
@@ -70,3 +74,29 @@ def _add_cpu_kernels(wheel: Path, package: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(package.parent, fnmatch.filter(archive.namelist(), "vllm/_C*.so"))
     (package / CPU_MARK).touch()
+
+
+def library_env(progress: Progress) -> dict[str, str]:
+    """The variables under which a server finds libnuma, which a small Linux lacks."""
+    try:
+        ctypes.CDLL(_LIBNUMA)
+    except OSError:
+        folder = cached_folder("libnuma", lambda folder: _fetch_libnuma(folder, progress), progress)
+        return {"LD_LIBRARY_PATH": str(next(folder.rglob(_LIBNUMA)).parent)}
+    return {}
+
+
+def _fetch_libnuma(folder: Path, progress: Progress) -> None:
+    """Take the distribution's own package, with package lists of our own, so without root."""
+    if not shutil.which("apt-get"):
+        raise Refused(f"vLLM's CPU kernels need {_LIBNUMA}, which is not installed", _LIBNUMA_HINT)
+    lists = folder / "lists"
+    (lists / "partial").mkdir(parents=True)
+    apt = ["apt-get", f"-oDir::State::Lists={lists}", f"-oDir::Cache={lists}"]
+    run_step("Looking up libnuma", [*apt, "update"], progress, hint=_LIBNUMA_HINT)
+    run_step(
+        "Fetching libnuma", [*apt, "download", "libnuma1"], progress, hint=_LIBNUMA_HINT, cwd=folder
+    )
+    unpack = ["dpkg-deb", "-x", str(next(folder.glob("*.deb"))), str(folder)]
+    run_step("Unpacking libnuma", unpack, progress, hint=_LIBNUMA_HINT)
+    shutil.rmtree(lists)

@@ -10,13 +10,13 @@ import yaml
 from sparkctl.errors import BadInput, Refused
 from sparkctl.inventory import load_inventory
 from sparkctl.sandbox.host import SandboxHost
-from sparkctl.sandbox.layout import Layout, Record
-from sparkctl.sandbox.ssh_daemon import ADDRESS
+from sparkctl.sandbox.layout import SandboxPaths, SandboxRecord
+from sparkctl.sandbox.ssh_setup import ADDRESS
 
 _HEADING = "# Written by `sparkctl sandbox up`, and removed by `sparkctl sandbox down`."
 
 
-def host_variables(layout: Layout, host: SandboxHost, ssh_port: int) -> dict[str, object]:
+def host_variables(layout: SandboxPaths, host: SandboxHost, ssh_port: int) -> dict[str, object]:
     """All on the host, where they outrank a group's and reach no real host in `lab`."""
     ssh_args = ["-F", os.devnull, "-o", f'UserKnownHostsFile="{layout.known_hosts}"']
     return {
@@ -35,14 +35,14 @@ def host_variables(layout: Layout, host: SandboxHost, ssh_port: int) -> dict[str
     }
 
 
-def write(layout: Layout, hosts: Mapping[str, Mapping[str, object]]) -> None:
+def write(layout: SandboxPaths, hosts: Mapping[str, Mapping[str, object]]) -> None:
     groups = {"lab": {"children": {"sandbox": {"hosts": hosts}}}}
     text = yaml.safe_dump(groups, sort_keys=False, allow_unicode=True, width=sys.maxsize)
     layout.inventory.parent.mkdir(exist_ok=True)
     layout.inventory.write_text(f"{_HEADING}\n{text}", encoding="utf-8")
 
 
-def require_ours_or_absent(layout: Layout) -> None:
+def require_ours_or_absent(layout: SandboxPaths) -> None:
     if os.path.lexists(layout.inventory) and not _is_ours(layout):
         raise Refused(
             f"{layout.inventory} was not written by `sparkctl sandbox up`",
@@ -50,16 +50,16 @@ def require_ours_or_absent(layout: Layout) -> None:
         )
 
 
-def remove(layout: Layout) -> None:
+def remove(layout: SandboxPaths) -> None:
     if _is_ours(layout):
         layout.inventory.unlink()
 
 
-def _is_ours(layout: Layout) -> bool:
+def _is_ours(layout: SandboxPaths) -> bool:
     return layout.inventory.is_file() and _HEADING.encode() in layout.inventory.read_bytes()[:200]
 
 
-def selecting_arguments(layout: Layout, record: Record) -> str:
+def selecting_arguments(layout: SandboxPaths, record: SandboxRecord) -> str:
     """What makes a command in this project reach the sandbox's hosts, and no real one."""
     try:
         inventory = load_inventory((), layout.project)

@@ -18,23 +18,23 @@ _UNSAFE_IN_A_PATH = re.compile(r'[%$"\\{:\x00-\x1f\ud800-\udfff]')
 
 
 @dataclass(frozen=True)
-class Member:
+class HostRecord:
     name: str
     ssh_port: int
     url: str
     site_packages: Path
 
 
-class Record(pydantic.BaseModel, frozen=True):
+class SandboxRecord(pydantic.BaseModel, frozen=True):
     folder: Path
     model: ModelName
     python: Path
     """The interpreter whose vLLM the hosts were copied from."""
-    hosts: tuple[Member, ...]
+    hosts: tuple[HostRecord, ...]
 
 
 @dataclass(frozen=True)
-class Layout:
+class SandboxPaths:
     project: Path
 
     @property
@@ -60,15 +60,15 @@ class Layout:
                 "Use a project folder with a plainer path. Spaces and accents are fine.",
             )
 
-    def load(self) -> Record | None:
+    def load(self) -> SandboxRecord | None:
         """None unless a whole sandbox was built in this very place."""
         try:
-            record = Record.model_validate_json((self.folder / "sandbox.json").read_bytes())
+            record = SandboxRecord.model_validate_json((self.folder / "sandbox.json").read_bytes())
         except (FileNotFoundError, pydantic.ValidationError):
             return None
         return record if record.folder == self.folder and self.inventory.exists() else None
 
-    def save(self, record: Record) -> None:
+    def save(self, record: SandboxRecord) -> None:
         (self.folder / "sandbox.json").write_text(record.model_dump_json(), encoding="utf-8")
 
     @contextmanager

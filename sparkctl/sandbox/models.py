@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sparkctl.sandbox.cached import cached_folder
 from sparkctl.sandbox.runtime import Runtime
-from sparkctl.sandbox.steps import Progress, run_step
+from sparkctl.sandbox.steps import Progress, cached_folder, run_step
 
 ModelName = Literal["hybrid", "smollm2"]
 

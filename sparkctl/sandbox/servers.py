@@ -8,11 +8,11 @@ from sparkctl.deploy.server import UnitServer
 from sparkctl.deploy.unit import Unit
 from sparkctl.errors import Refused
 from sparkctl.project.selection import Selection, served_units
-from sparkctl.sandbox.layout import Layout
+from sparkctl.sandbox.layout import SandboxPaths
 from sparkctl.sandbox.steps import Progress
 
 
-def ensure_servers(layout: Layout, progress: Progress) -> None:
+def ensure_servers(layout: SandboxPaths, progress: Progress) -> None:
     def show(event: Event) -> None:
         progress.detail(f"{', '.join(event.hosts)}: {event.text}")
 

@@ -6,11 +6,13 @@ socket that already listens, and the sandbox's folder.
 
 import os
 import socket
+import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 import paramiko
 from paramiko.common import (
@@ -21,9 +23,49 @@ from paramiko.common import (
 )
 
 from sparkctl.sandbox.processes import stop_marked
-from sparkctl.sandbox.ssh_session import run_session
 
-_LOOK_EVERY_SECONDS = 2
+_CHUNK = 32_704  # What fits one packet.
+_DISCONNECTED = (OSError, EOFError, paramiko.SSHException)
+_POLL_SECONDS = 2
+
+
+def _run_session(channel: paramiko.Channel, argv: Sequence[str | bytes]) -> None:
+    """As under sshd, a client that leaves closes the command's pipes and sends it no signal."""
+    # paramiko confirms the request only after handing it over, and a quick command could close
+    # the channel first. It reads the answer to this only after it has confirmed.
+    with suppress(*_DISCONNECTED):
+        channel.get_transport().global_request("keepalive@openssh.com")
+    pipe = subprocess.PIPE
+    process = subprocess.Popen(
+        argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+    )
+    assert process.stdin
+    assert process.stdout
+    assert process.stderr
+    threading.Thread(target=_feed, args=(channel, process.stdin), daemon=True).start()
+    errors = threading.Thread(
+        target=_relay, args=(process.stderr, channel.sendall_stderr), daemon=True
+    )
+    errors.start()
+    _relay(process.stdout, channel.sendall)
+    errors.join()
+    status = process.wait()
+    with suppress(*_DISCONNECTED):
+        channel.send_exit_status(status if status >= 0 else 128 - status)
+        channel.close()
+
+
+def _feed(channel: paramiko.Channel, stdin: IO[bytes]) -> None:
+    with suppress(*_DISCONNECTED), stdin:
+        while data := channel.recv(_CHUNK):
+            while data:
+                data = data[stdin.write(data) :]
+
+
+def _relay(output: IO[bytes], send: Callable[[bytes], None]) -> None:
+    with suppress(*_DISCONNECTED), output:
+        while data := output.read(_CHUNK):
+            send(data)
 
 
 class _Policy(paramiko.ServerInterface):
@@ -47,7 +89,7 @@ class _Policy(paramiko.ServerInterface):
         return self._run(channel, ["/bin/sh"])
 
     def _run(self, channel: paramiko.Channel, argv: Sequence[str | bytes]) -> bool:
-        threading.Thread(target=run_session, args=(channel, argv), daemon=True).start()
+        threading.Thread(target=_run_session, args=(channel, argv), daemon=True).start()
         return True
 
 
@@ -56,7 +98,7 @@ def _serve(listener: socket.socket, sandbox: Path) -> None:
     host_key = paramiko.Ed25519Key.from_private_key_file("host_key")
     policy = _Policy(Path("authorized_key").read_text())
     home = Path.cwd()
-    listener.settimeout(_LOOK_EVERY_SECONDS)
+    listener.settimeout(_POLL_SECONDS)
     while home.exists():
         with suppress(TimeoutError, ConnectionError):
             connection, _ = listener.accept()

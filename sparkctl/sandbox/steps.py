@@ -1,12 +1,15 @@
-"""Runs the slow commands of an install, and says how they are getting on."""
+"""The slow steps of an install: runs their commands, shows their progress, and caches results."""
 
+import fcntl
 import os
+import shutil
 import subprocess
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from sparkctl.cache import cache_dir
 from sparkctl.errors import Refused
 
 _LINES_IN_AN_ERROR = 12
@@ -68,3 +71,22 @@ def run_step(
 def without_python_settings(environment: Mapping[str, str]) -> dict[str, str]:
     """PYTHONPATH and its kin are meant for the controller's interpreter, not for vLLM's."""
     return {name: value for name, value in environment.items() if not name.startswith("PYTHON")}
+
+
+def cached_folder(name: str, fill: Callable[[Path], None], progress: Progress) -> Path:
+    """Filled in place, since a virtual environment can't be moved; a mark says that it is whole."""
+    folder = cache_dir().absolute() / "sandbox" / name
+    whole = folder / ".complete"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with (folder.parent / f"{name}.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            progress.step(f"Waiting for another sparkctl to finish {name}")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if not whole.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            fill(folder)
+            whole.touch()
+    return folder

@@ -2,7 +2,6 @@
 
 from sparkctl.trace.comparison import Comparison, compare
 from sparkctl.trace.model import Finding, Trace
-from sparkctl.trace.saved import load_traces
-from sparkctl.trace.tracing import Traced, trace_fleet
+from sparkctl.trace.tracing import Traced, load_traces, trace_fleet
 
 __all__ = ["Comparison", "Finding", "Trace", "Traced", "compare", "load_traces", "trace_fleet"]

@@ -17,7 +17,7 @@ LEGEND = {
 }
 # A cell that covers several blocks shows the first of these that any of them has.
 _PRECEDENCE = (MISSING, HIT, UNUSED, BEYOND, ABSENT)
-_MOST_CELLS = 48
+_MAX_CELLS = 48
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def cell_tokens(trace: Trace) -> int:
     """One scale for all groups and probes, so that a column is the same tokens throughout."""
     block = min((group.block_size for group in trace.layout.groups), default=1)
     longest = max((probe.tokens for probe in trace.probes), default=0)
-    return max(ceil(longest / block / _MOST_CELLS), 1) * block
+    return max(ceil(longest / block / _MAX_CELLS), 1) * block
 
 
 def rows_of(trace: Trace, probe: Probe) -> Iterator[Row]:

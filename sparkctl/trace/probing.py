@@ -10,11 +10,11 @@ from sparkctl.checks.probes.texts import vocabulary_of
 from sparkctl.errors import SparkctlError
 from sparkctl.trace.diagnosis import diagnose
 from sparkctl.trace.model import Probe, Store, Trace
-from sparkctl.trace.prompts import DECODED, Prompt, fitting_length, prompts
-from sparkctl.trace.records import Entry, entries_in, line_pattern
+from sparkctl.trace.prompts import DECODED, Prompt, fitting_length, make_prompts
+from sparkctl.trace.tracer_log import Entry, entries_in, line_pattern
 
 _REQUEST_TIMEOUT = 600
-_MOST_LINES = 50_000
+_MAX_LINES = 50_000
 _LOG_PAUSES = (0.05, 0.2, 0.5, 1, 2, 4, 8)
 """A journal or a container's log may lag behind the answer."""
 
@@ -38,7 +38,7 @@ def _trace(client: Client, tokens: int | None) -> Trace:
         raise SparkctlError("the tracer's record of the KV cache groups is not in the serve log")
     length = fitting_length(layout, client.max_length, tokens)
     sent = []
-    for prompt in prompts(vocabulary, length, client.max_length) if layout.caching else ():
+    for prompt in make_prompts(vocabulary, length, client.max_length) if layout.caching else ():
         client.server.progress(f"probing: {prompt.name}, {len(prompt.tokens):,} tokens")
         sent.append((prompt, session.send(prompt.tokens, "probe")))
     session.send(vocabulary[:2], "probe")  # once this is in the log, all before it is too
@@ -79,7 +79,7 @@ class _Session:
 
     def _read_log(self) -> None:
         pattern = line_pattern(self._run)
-        by_host = self._client.server.search_log([pattern], _MOST_LINES)
+        by_host = self._client.server.search_log([pattern], _MAX_LINES)
         self.entries = [
             entry for found in by_host.values() for entry in entries_in(found[pattern], self._run)
         ]

@@ -10,8 +10,8 @@ from sparkctl.trace.model import Layout
 DECODED = 4
 """Tokens that each probe generates, so that cache_blocks is seen in decoding too."""
 FORKS = ("fork", "fork-again")
-SHORTEST = 2
-_USUAL = 500
+MIN_TOKENS = 2
+_DEFAULT_TOKENS = 500
 _SUFFIX = 100
 # Tokens past the last whole block: a prompt's last token is never a hit.
 _TAIL = 4
@@ -26,24 +26,24 @@ class Prompt:
 
 def fitting_length(layout: Layout, max_length: int, wanted: int | None) -> int:
     """Past every window and retention interval, or a group's gaps would not show."""
-    longest = max(max_length - DECODED - 1, SHORTEST)
+    longest = max(max_length - DECODED - 1, MIN_TOKENS)
     if wanted is not None:
         return min(wanted, longest)
     block = layout.scheduler_block
     window = max((group.window or 0 for group in layout.groups), default=0)
-    usual = max(_USUAL, 2 * max(window, layout.retention_interval or 0) + BLOCKS * block)
+    usual = max(_DEFAULT_TOKENS, 2 * max(window, layout.retention_interval or 0) + BLOCKS * block)
     # Half of the pool, so that the probes don't evict each other.
-    blocks_a_token = sum(1 / group.block_size for group in layout.groups) or 1
-    roomy = max(int(layout.pool_blocks / 2 / blocks_a_token), BLOCKS * block)
-    blocks = min(usual, roomy, longest - _TAIL) // block
-    return blocks * block + _TAIL if blocks > 0 else min(_USUAL, longest)
+    blocks_per_token = sum(1 / group.block_size for group in layout.groups) or 1
+    fits_the_pool = max(int(layout.pool_blocks / 2 / blocks_per_token), BLOCKS * block)
+    blocks = min(usual, fits_the_pool, longest - _TAIL) // block
+    return blocks * block + _TAIL if blocks > 0 else min(_DEFAULT_TOKENS, longest)
 
 
-def prompts(vocabulary: Sequence[int], length: int, max_length: int) -> list[Prompt]:
-    parting = length * 3 // 4
-    stem = random.choices(vocabulary, k=parting)
+def make_prompts(vocabulary: Sequence[int], length: int, max_length: int) -> list[Prompt]:
+    fork_at = length * 3 // 4
+    stem = random.choices(vocabulary, k=fork_at)
     base, fork, other_fork = (
-        [*stem, first, *random.choices(vocabulary, k=length - parting - 1)]
+        [*stem, first, *random.choices(vocabulary, k=length - fork_at - 1)]
         for first in random.sample(vocabulary, 3)
     )
     suffix = random.choices(vocabulary, k=min(_SUFFIX, max_length - DECODED - length))
@@ -52,6 +52,6 @@ def prompts(vocabulary: Sequence[int], length: int, max_length: int) -> list[Pro
         Prompt("repeat", base, length),
         Prompt("extension", base + suffix, length),
         Prompt("repeat-again", base, length),
-        Prompt(FORKS[0], fork, parting),
-        Prompt(FORKS[1], other_fork, parting),
+        Prompt(FORKS[0], fork, fork_at),
+        Prompt(FORKS[1], other_fork, fork_at),
     ]

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from sparkctl.trace.model import Group, Layout
 
-_MOST_RUNS = 6
+_MAX_RUNS = 6
 
 
 def spans(numbers: Iterable[int]) -> str:
@@ -14,8 +14,8 @@ def spans(numbers: Iterable[int]) -> str:
     for _, pairs in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
         run = [number for _, number in pairs]
         runs.append(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]))
-    if len(runs) > _MOST_RUNS:
-        runs[_MOST_RUNS // 2 : -_MOST_RUNS // 2] = ["..."]
+    if len(runs) > _MAX_RUNS:
+        runs[_MAX_RUNS // 2 : -_MAX_RUNS // 2] = ["..."]
     return ", ".join(runs) or "none"
 
 

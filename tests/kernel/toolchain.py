@@ -4,8 +4,7 @@ import os
 import subprocess
 import sys
 
-from sparkctl.sandbox.cached import cached_folder
-from sparkctl.sandbox.steps import Silent, run_step, without_python_settings
+from sparkctl.sandbox.steps import Silent, cached_folder, run_step, without_python_settings
 from tests.support.needs import CHECKOUT
 
 OLDEST_TRITON = "3.6.0"

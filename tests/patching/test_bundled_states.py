@@ -9,7 +9,7 @@ import pytest
 from packaging.version import Version
 
 from sparkctl.patching import DirectoryTree, bundled_folder, compose, find_patchset
-from sparkctl.patching.scaffold import create_patchset
+from sparkctl.patching.library import create_patchset
 from tests.patching.builders import edit, patchset, states, write_tree
 from tests.support.needs import CHECKOUT, reference_material
 from tests.support.wheels import VERSIONS, official_tree

@@ -8,10 +8,9 @@ import pytest
 
 from sparkctl.errors import BadInput, Refused
 from sparkctl.sandbox import lifecycle
-from sparkctl.sandbox.cached import cached_folder
-from sparkctl.sandbox.layout import Layout
+from sparkctl.sandbox.layout import SandboxPaths
 from sparkctl.sandbox.machine import GIB, Machine, require_disk
-from sparkctl.sandbox.steps import Silent, run_step
+from sparkctl.sandbox.steps import Silent, cached_folder, run_step
 
 PC = Machine(
     system="Linux",
@@ -44,7 +43,7 @@ def cache(tmp_path, monkeypatch):
 def test_an_unfit_machine_is_refused_before_any_download(tmp_path, monkeypatch, change, said):
     monkeypatch.setattr(Machine, "this", lambda: replace(PC, **change))
     with pytest.raises(Refused, match=said):
-        lifecycle.up(Layout(tmp_path), lifecycle.Wish(), Silent())
+        lifecycle.up(SandboxPaths(tmp_path), lifecycle.UpOptions(), Silent())
     assert not any(tmp_path.iterdir())
 
 
@@ -72,14 +71,14 @@ def test_an_interpreter_that_will_not_do(tmp_path, script, said):
         python.write_text(f"#!/bin/sh\n{script}\n")
         python.chmod(0o755)
     with pytest.raises(BadInput, match=said):
-        lifecycle.up(Layout(tmp_path), lifecycle.Wish(python=python), Silent())
+        lifecycle.up(SandboxPaths(tmp_path), lifecycle.UpOptions(python=python), Silent())
 
 
 @pytest.mark.parametrize("name", ["100%d", "{{ x }}", "${HOME}", 'a"b', "a:b", "a\nb"])
 def test_a_path_that_ssh_or_jinja_would_misread(tmp_path, name):
     (tmp_path / name).mkdir()
     with pytest.raises(Refused, match="plainer path"):
-        lifecycle.up(Layout(tmp_path / name), lifecycle.Wish(), Silent())
+        lifecycle.up(SandboxPaths(tmp_path / name), lifecycle.UpOptions(), Silent())
 
 
 def test_a_failed_step_shows_its_last_lines():

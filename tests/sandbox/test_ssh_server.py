@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sparkctl.sandbox.keys import generate_key
+from sparkctl.sandbox.ssh_setup import generate_key
 from sparkctl.transport import open_pipe
 from sparkctl.transport.openssh import login_args
 from tests.transport.talk import eventually, logs_in, read_to_end, refusal, run

@@ -14,8 +14,7 @@ import pytest
 from sparkctl.errors import Refused
 from sparkctl.sandbox import processes
 from sparkctl.sandbox.host import build_host
-from sparkctl.sandbox.install import install_runtime
-from sparkctl.sandbox.libnuma import library_env
+from sparkctl.sandbox.install import install_runtime, library_env
 from sparkctl.sandbox.models import fetch_model
 from sparkctl.sandbox.runtime import inspect_runtime
 from sparkctl.sandbox.steps import Silent, without_python_settings

@@ -7,8 +7,8 @@ import pytest
 from sparkctl.errors import SparkctlError
 from sparkctl.trace import blockmap, load_traces
 from sparkctl.trace.diagnosis import diagnose
-from sparkctl.trace.prompts import DECODED, fitting_length, prompts
-from sparkctl.trace.records import entries_in
+from sparkctl.trace.prompts import DECODED, fitting_length, make_prompts
+from sparkctl.trace.tracer_log import entries_in
 from sparkctl.trace.wording import spans
 from tests.trace.bench import RECORDED
 
@@ -67,7 +67,7 @@ def test_the_probe_is_sized_from_the_cache(block, window, interval, pool, max_le
 
 @pytest.mark.parametrize("wanted", [2, 3, 100, 2000, 10**6])
 def test_prompts_fit_the_model_and_share_exactly_what_they_say(wanted):
-    made = prompts(range(3), fitting_length(PLAIN.layout, 2048, wanted), 2048)
+    made = make_prompts(range(3), fitting_length(PLAIN.layout, 2048, wanted), 2048)
     for number, prompt in enumerate(made):
         assert len(prompt.tokens) + DECODED <= 2048
         starts = [each.tokens[: prompt.shared] for each in made[:number]]

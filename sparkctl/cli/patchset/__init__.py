@@ -1,17 +1,17 @@
-"""`sparkctl patchset`: one file a subcommand."""
+"""`sparkctl patchset` and its subcommands."""
 
 import typer
 
-from sparkctl.cli.patchset import apply, check, export, import_, listing, new, port, revert
+from sparkctl.cli.patchset import check, export, import_, library, local, port
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Write, check and apply patch sets."
 )
-app.command("list")(listing.list_patchsets)
-app.command("new")(new.new)
+app.command("list")(library.list_patchsets)
+app.command("new")(library.new)
 app.command("check")(check.check)
-app.command("apply")(apply.apply)
-app.command("revert")(revert.revert)
+app.command("apply")(local.apply)
+app.command("revert")(local.revert)
 app.command("import")(import_.import_)
 app.command("export")(export.export)
 app.command("port")(port.port)

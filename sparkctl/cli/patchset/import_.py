@@ -65,7 +65,7 @@ Confirm = Annotated[
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace a patch set of that name.")]
 
-_MOST_FILES_SHOWN = 30
+_MAX_FILES_SHOWN = 30
 
 
 def import_(
@@ -160,9 +160,9 @@ def _document(imported: "Imported") -> dict[str, object]:
 
 def _show(imported: "Imported", confirm: bool) -> None:
     say(f"Wrote {imported.folder}/: {counted(len(imported.changes), 'file')}", "bold")
-    for change in imported.changes[:_MOST_FILES_SHOWN]:
+    for change in imported.changes[:_MAX_FILES_SHOWN]:
         say(f"  {change.kind:<8}{change.path}")
-    if hidden := imported.changes[_MOST_FILES_SHOWN:]:
+    if hidden := imported.changes[_MAX_FILES_SHOWN:]:
         say(f"  and {len(hidden)} more")
     for note in imported.notes:
         say(f"note: {note}")

@@ -9,8 +9,7 @@ from statistics import median_low
 from sparkctl.importer.base import Base
 from sparkctl.importer.capture import as_text
 from sparkctl.importer.folders import files
-from sparkctl.patching.analysis.scopes import outer_functions
-from sparkctl.patching.analysis.syntax import parse
+from sparkctl.patching.analysis.syntax import outer_functions, parse
 from sparkctl.patching.diff_writer import Region
 
 _MIN_LANDMARK_LENGTH = 12

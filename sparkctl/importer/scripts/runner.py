@@ -15,8 +15,8 @@ from sparkctl.importer.scripts.bubblewrap import View, private_folders
 from sparkctl.importer.scripts.script import LOCATION, Folder, Layout, Script
 from sparkctl.importer.scripts.stage import Stage
 
-_LONGEST_OUTPUT = 1 << 20
-_MOST_STARTS = 5
+_MAX_OUTPUT_BYTES = 1 << 20
+_MAX_STARTS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +92,7 @@ class Runner:
     ) -> tuple[int | None, str]:
         """A socket that closes before bubblewrap has covered it fails the start, so start again."""
         view = self._view(layout)
-        for _ in range(_MOST_STARTS):
+        for _ in range(_MAX_STARTS):
             sandboxed = [bubblewrap, *view.arguments(cwd), *self.stage.helper("watch"), *command]
             exit_code, output = _execute(sandboxed, Path("/"), env, self.options.timeout)
             if exit_code is None or self.stage.started.exists():
@@ -199,5 +199,5 @@ def _execute(
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-        log.seek(max(0, log.seek(0, os.SEEK_END) - _LONGEST_OUTPUT))
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _MAX_OUTPUT_BYTES))
         return exit_code, log.read().decode(errors="replace")

@@ -25,7 +25,7 @@ class Finding:
     """The changed file that no longer has what `path` imports."""
 
     @property
-    def blamed(self) -> str:
+    def caused_in(self) -> str:
         return self.removed_from or self.path
 
 
@@ -36,13 +36,13 @@ class Findings:
     """Files whose names and imports could not be analysed."""
 
 
-class Examiner:
+class FaultFinder:
     def __init__(self, tree: Tree, pristine: Files) -> None:
         self._tree = tree
         self._pristine = pristine
         self._resolver = Resolver(tree, pristine)
 
-    def examine(self, changed: Files, only: str | None = None) -> Findings:
+    def find(self, changed: Files, only: str | None = None) -> Findings:
         sources = {
             path: content
             for path, content in changed.items()
@@ -61,7 +61,7 @@ class Examiner:
         deleted = [p for p, new in changed.items() if new is None and only in (None, p)]
         removals = [Removal(path, ()) for path in deleted if path.endswith(".py")]
         removals += [Removal(path, rev.lost) for path, rev in readable.items() if rev.lost]
-        faults += [fault for each in removals for fault in self._left_behind(each, changed)]
+        faults += [fault for each in removals for fault in self._broken_by_removal(each, changed)]
         faults.sort(key=lambda fault: (fault.path, fault.line))
         unread = sorted(sources.keys() - readable.keys() - broken)
         return Findings(list(dict.fromkeys(faults)), unread)
@@ -100,7 +100,7 @@ class Examiner:
             if new in causes
         ]
 
-    def _left_behind(self, removal: Removal, changed: Files) -> list[Finding]:
+    def _broken_by_removal(self, removal: Removal, changed: Files) -> list[Finding]:
         return [
             Finding(path, cause, found.line, removed_from=removal.path)
             for path, found, cause in broken_imports(removal, self._tree, self._resolver, changed)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sparkctl.patching.analysis.revision import Revision
-from sparkctl.patching.analysis.scopes import Function
+from sparkctl.patching.analysis.syntax import Function
 
 _CATCHES_IMPORT_ERROR = re.compile(r"\b(?:ImportError|ModuleNotFoundError|(?:Base)?Exception)\b")
 _ASKS_WHAT_IS_INSTALLED = re.compile(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pyflakes import checker, messages
 
 from sparkctl.patching.analysis.revision import Revision
-from sparkctl.patching.analysis.scopes import Function, is_for_type_checkers, outer_functions
+from sparkctl.patching.analysis.syntax import Function, is_for_type_checkers, outer_functions
 
 _NEWER_BUILTINS = {
     "BaseExceptionGroup": (3, 11),

@@ -1,13 +1,14 @@
 """Tells which imports would fail on the patched install."""
 
+import ast
 import difflib
 import importlib
+import re
 from collections.abc import Collection
+from functools import lru_cache
 
-from sparkctl.patching.analysis.exports import may_export, star_imports
-from sparkctl.patching.analysis.imports import Import
-from sparkctl.patching.analysis.scopes import bound_names
-from sparkctl.patching.analysis.syntax import OWN_PYTHON, parse
+from sparkctl.patching.analysis.imports import Import, imports_of
+from sparkctl.patching.analysis.syntax import OWN_PYTHON, bound_names, parse, top_level
 from sparkctl.patching.changes import Files
 from sparkctl.patching.tree import OutsideTree, Tree
 
@@ -16,6 +17,10 @@ _PORTABLE_STDLIB = {
     *("abc", "collections", "collections.abc", "contextlib", "dataclasses", "enum"),
     *("functools", "itertools", "math", "types", "typing"),
 }
+_PLAINLY_BOUND = rb"^(?:(?:def|class) NAME\b|NAME *=|[ \t]+global [\w, ]*\bNAME\b)"
+_BINDS_NAMES_AS_IT_RUNS = re.compile(
+    rb"\b(?:globals|vars)\(\)|\bsys\.modules\[|\bexec\(|\b__path__\b|\bglobal_enum\b"
+)
 
 
 class Resolver:
@@ -67,9 +72,9 @@ class Resolver:
         seen.add(module)
         for path, source in self.read(source_paths(module), changed).items():
             if source is not None:
-                return may_export(module, source, name) or any(
+                return _may_export(module, source, name) or any(
                     other not in seen and self._may_offer(other, name, changed, seen)
-                    for other in star_imports(path, source)
+                    for other in _star_imports(path, source)
                 )
         return True
 
@@ -114,3 +119,44 @@ def _suggestion(source: bytes, name: str) -> str:
     parsed = parse(source)
     close = difflib.get_close_matches(name, sorted(bound_names(parsed)), 1, 0.8) if parsed else []
     return f"; the nearest is {close[0]!r}" if close else ""
+
+
+def _may_export(module: str, source: bytes, name: str) -> bool:
+    word = re.escape(name).encode()
+    plainly_bound = _PLAINLY_BOUND.replace(b"NAME", word)
+    if name.startswith("__") or re.search(plainly_bound, source, re.MULTILINE):
+        return True
+    parsed = _parse(source)
+    if parsed is None:
+        return True
+    names = bound_names(parsed)
+    if name in names:
+        return True
+    if "__getattr__" in names and module.partition(".")[0] == "vllm" and _serves_a_table(parsed):
+        return bool(re.search(rb"\b%b\b" % word, source))
+    return "__getattr__" in names or bool(_BINDS_NAMES_AS_IT_RUNS.search(source))
+
+
+def _star_imports(path: str, source: bytes) -> list[str]:
+    """The modules whose names it passes on."""
+    parsed = _parse(source)
+    return [
+        found.module
+        for node in (top_level(parsed) if parsed else ())
+        if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
+        for found in imports_of(node, path)
+    ]
+
+
+@lru_cache(maxsize=8)
+def _parse(source: bytes) -> ast.Module | None:
+    return parse(source)
+
+
+def _serves_a_table(module: ast.Module) -> bool:
+    """vLLM's lazy modules spell out each name that they serve, unless they pass it on."""
+    for node in top_level(module):
+        if isinstance(node, ast.FunctionDef) and node.name == "__getattr__":
+            text = ast.unparse(node)
+            return "raise " in text and not re.search(r"getattr\([^()]*, name\b", text)
+    return False

@@ -1,14 +1,14 @@
-"""Lays each fault of the composed result at the door of the patch set that brought it."""
+"""Tells which patch set brought each fault of the composed result."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
-from sparkctl.patching.analysis.findings import Examiner, Finding
+from sparkctl.patching.analysis.findings import FaultFinder, Finding
 from sparkctl.patching.changes import Files
 from sparkctl.patching.stack import Layer, Stack
 from sparkctl.patching.tree import Tree
 
-_MOST_FAULTS_SHOWN = 10
+_MAX_FAULTS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -19,15 +19,15 @@ class Review:
     notes: dict[int, str]
 
 
-class Analyst:
+class Reviewer:
     def __init__(self, tree: Tree, pristine: Files) -> None:
-        self._examiner = Examiner(tree, pristine)
+        self._finder = FaultFinder(tree, pristine)
 
     def review(self, stack: Stack) -> Review:
-        findings = self._examiner.examine(stack.changed())
+        findings = self._finder.find(stack.changed())
         faults = defaultdict(list)
         for fault in findings.faults:
-            layers = [layer for layer in stack.layers if layer.changed(fault.blamed)]
+            layers = [layer for layer in stack.layers if layer.changed(fault.caused_in)]
             *earlier, culprit = self._up_to_culprit(fault, layers, stack)
             faults[culprit.position].append(_report(fault, stack, culprit, earlier))
         notes = {
@@ -37,13 +37,13 @@ class Analyst:
             for layer in stack.layers
             if layer.changed(path)
         }
-        return Review({at: "\n".join(x[:_MOST_FAULTS_SHOWN]) for at, x in faults.items()}, notes)
+        return Review({at: "\n".join(x[:_MAX_FAULTS_SHOWN]) for at, x in faults.items()}, notes)
 
     def _up_to_culprit(self, fault: Finding, layers: list[Layer], stack: Stack) -> list[Layer]:
         """The file's layers, as far as the first after which it has the fault."""
         for count, layer in enumerate(layers[:-1], 1):
-            so_far = {**stack.changed(), fault.blamed: layer.after[fault.blamed]}
-            faults = self._examiner.examine(so_far, only=fault.blamed).faults
+            so_far = {**stack.changed(), fault.caused_in: layer.after[fault.caused_in]}
+            faults = self._finder.find(so_far, only=fault.caused_in).faults
             if any(_is_same(fault, other) for other in faults):
                 return layers[:count]
         return layers

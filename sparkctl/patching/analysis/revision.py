@@ -6,8 +6,7 @@ from bisect import bisect_left
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sparkctl.patching.analysis.scopes import bound_names, outer_functions
-from sparkctl.patching.analysis.syntax import parse
+from sparkctl.patching.analysis.syntax import bound_names, outer_functions, parse
 
 # As a formatter lays one out. It is only a guess, which the parser then checks.
 _FUNCTION = re.compile(

@@ -1,4 +1,7 @@
+"""`list` and `new`: the project's patch sets."""
+
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -37,3 +40,21 @@ def list_patchsets(as_json: options.Json = False) -> None:
         for error in errors:
             say(f"error: {error}", "red", stderr=True)
         raise typer.Exit(Exit.USAGE)
+
+
+def new(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="The new patch set's name.", show_default=False)
+    ],
+    as_json: options.Json = False,
+) -> None:
+    """Start a patch set in patchsets/NAME/, from a working example."""
+    from sparkctl.patching.library import create_patchset
+
+    folder = create_patchset(name, Path())
+    if as_json:
+        print_json({"name": name, "folder": str(folder.resolve())})
+        return
+    say(f"Wrote {folder}/. Put your edits in its patchset.yaml, then try them:")
+    for install in ("--root SITE_PACKAGES", "--vllm VERSION"):
+        say(f"  sparkctl patchset check {name} --diff {install}")

@@ -1,4 +1,4 @@
-"""Starts a host's SSH server, detached, on loopback."""
+"""Gives a host its SSH keys, and starts its SSH server on loopback. Neither needs OpenSSH."""
 
 import os
 import socket
@@ -7,11 +7,27 @@ import sys
 import threading
 from pathlib import Path
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+)
+
 from sparkctl.errors import Refused
 from sparkctl.sandbox import processes
 
 ADDRESS = "127.0.0.1"
 _MODULE = "sparkctl.sandbox.ssh_server"
+
+
+def generate_key(path: Path) -> str:
+    """Write a private key, and return its public half as OpenSSH writes it."""
+    key = Ed25519PrivateKey.generate()
+    path.touch(mode=0o600)
+    path.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
+    return key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
 
 def ensure_ssh_server(home: Path, port: int, sandbox: Path) -> None:

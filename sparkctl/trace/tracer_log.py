@@ -66,6 +66,6 @@ def _parsed(text: str) -> Entry:
 
 
 def _unreadable(text: str) -> SparkctlError:
-    hint = "A key of this host is so short that hiding it spoils the log."
+    hint = "A secret of this host is a word of the tracer's log, so hiding it spoils the log."
     message = f"the tracer's log is damaged: {one_line(text)}"
     return SparkctlError(message, hint if REDACTED in text else "")
