@@ -240,3 +240,16 @@ def test_a_cluster_must_agree_with_itself(project, override, message):
     inventory = project.load()
     with pytest.raises(BadInput, match=message):
         inventory.target(inventory.hosts["worker"])
+
+
+def test_the_secrets_of_a_service_are_known_and_its_switches_are_not(project):
+    target = project.target("""
+        vllm_service:
+          kind: process
+          command: OPENAI_KEY=in-the-line vllm serve m --api-key in-a-flag
+          env:
+            AWS_SESSION_TOKEN: in-env
+            HTTPS_PROXY: http://me:in-a-url@proxy.invalid
+            HF_HUB_DISABLE_IMPLICIT_TOKEN: 1
+    """)
+    assert set(target.secrets) == {"in-the-line", "in-a-flag", "in-env", "in-a-url"}

@@ -60,7 +60,7 @@ def own_python(tmp_path_factory):
     """An interpreter of the user's own, whose vLLM is the stand-in."""
     install = standin.install(tmp_path_factory.mktemp("own"))
     launcher = install.site_packages / "vllm/entrypoints/cli/main.py"
-    launcher.parent.mkdir()
+    launcher.parent.mkdir(exist_ok=True)
     launcher.write_text(LAUNCHER)
     return install.python
 
