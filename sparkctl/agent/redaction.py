@@ -97,7 +97,9 @@ def _is_named_as_secret(name: str, value: str) -> bool:
     found = list(_SECRET_WORD.finditer(words))
     if not found or _NOT_A_CREDENTIAL.search(words) or _SWITCH.fullmatch(value):
         return False
-    # A PIN can be a password, but TOKEN_BUDGET=4096 is a figure.
+    # A password can be a PIN, but TOKEN_BUDGET=4096 and draft_token=3 are figures.
+    if found[-1][0].strip("_") in ("key", "token") and _SHORT_NUMBER.fullmatch(value):
+        return False
     return found[-1].end() == len(words) or not _FIGURE.fullmatch(value)
 
 

@@ -25,6 +25,8 @@ def test_a_secret_name_is_one_in_every_place(name):
         "TOKENIZERS_PARALLELISM=false",
         "VLLM_TOKEN_BUDGET=4096",
         "max-num-batched-tokens=8192",
+        "draft_token=3",
+        "tokens_per_key=4.5",
         "tokenizer=org/model",
         "eos_token=</s>",
         "prompt_token_ids=[1, 2]",
@@ -83,4 +85,5 @@ def test_known_secrets_are_hidden_without_a_label():
     known = ["abc", "abcdefghij", "first-line\nsecond-line"]
     hidden = redact("abc, xabcdefghijx, second-line", known)
     assert hidden == "<redacted>, x<redacted>x, <redacted>"
+    assert is_secret("VLLM_API_KEY", "1234")
     assert redact("password=1234", ["1234"]) == "password=<redacted>"

@@ -18,7 +18,7 @@ if pathlib.Path(sys.prefix, "../../../../hang").exists():
 if pathlib.Path(sys.prefix, "../../../../crash").exists():
     raise ImportError("no kernels for this processor")
 sys.argv[1:] = ["serve", *(word for word in sys.argv if word.startswith("--port"))]
-runpy.run_module("vllm", run_name="__main__")
+runpy.run_module("vllm.entrypoints.cli.stand_in", run_name="__main__")
 """
 
 
@@ -60,7 +60,7 @@ def own_python(tmp_path_factory):
     """An interpreter of the user's own, whose vLLM is the stand-in."""
     install = standin.install(tmp_path_factory.mktemp("own"))
     launcher = install.site_packages / "vllm/entrypoints/cli/main.py"
-    launcher.parent.mkdir(exist_ok=True)
+    launcher.rename(launcher.with_name("stand_in.py"))
     launcher.write_text(LAUNCHER)
     return install.python
 
