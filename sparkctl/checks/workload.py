@@ -65,7 +65,7 @@ def load_workload(path: Path) -> Workload:
     total = size = 0
     bar = lot = 1.0
     for number, line in _lines(path):
-        _entry(path, number, line)
+        parse_line(path, number, line)
         if total % _RUN == 0:
             lot = chance.random()
         total += 1
@@ -77,7 +77,7 @@ def load_workload(path: Path) -> Workload:
             size -= sum(len(text) for _, text in kept.pop(bar))
     if not total:
         raise BadInput(f"{path}: the workload has no requests", _FORM)
-    entries = (_entry(path, *each) for lot in sorted(kept) for each in kept[lot])
+    entries = (parse_line(path, *each) for lot in sorted(kept) for each in kept[lot])
     return Workload(path.name, tuple(entries), total)
 
 
@@ -93,16 +93,18 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         raise BadInput(f"{path}: can't be read: {error.strerror}") from error
 
 
-def _entry(path: Path, number: int, line: str) -> Entry:
+def parse_line(path: Path, number: int, line: str) -> Entry:
     def bad(problem: str, hint: str = _FORM) -> BadInput:
         return BadInput(f"{path}:{number}: {problem}", hint)
 
     try:
-        document = json.loads(line.encode())
+        document = json.loads(line.encode().decode(), parse_constant=int)
     except UnicodeError:
         raise bad("not UTF-8 text", "Save the file as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise bad(f"not JSON ({getattr(error, 'msg', 'too deep or too long')})") from None
+    except json.JSONDecodeError as error:
+        raise bad(f"not JSON: {error.msg} (column {error.colno})") from None
+    except (ValueError, RecursionError):
+        raise bad("not JSON: it has a NaN, or is nested too deeply") from None
     if not isinstance(document, dict):
         raise bad("not a JSON object")
     body = document.get("body", document)

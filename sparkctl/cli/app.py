@@ -18,6 +18,7 @@ from sparkctl.cli.init import init
 from sparkctl.cli.logs import logs
 from sparkctl.cli.output import open_standard_streams, print_json, say
 from sparkctl.cli.plan import plan
+from sparkctl.cli.record import record
 from sparkctl.cli.rollback import rollback
 from sparkctl.cli.rollout import rollout
 from sparkctl.cli.runs import runs
@@ -53,6 +54,7 @@ def _top(
 
 for command in (plan, rollout, verify, rollback, status, history, logs, runs, trace):
     app.command()(command)
+app.command()(record)
 app.command()(hosts)
 app.command()(adopt)
 app.command()(doctor)

@@ -150,7 +150,11 @@ def _attempt(entry: Entry, answer: Answer) -> Attempt:
         return Attempt(flaws=(_FAILS,), seconds=seconds, late=late, said=said)
     flaws = tuple(flaw for flaw, has in _FLAWS.items() if has(entry.body, answer))
     calls = [f"[calls {call.name}({call.arguments})]" for call in answer.tool_calls.values()]
-    thought = [f"[reasoning: {answer.reasoning}]"] if not answer.text and answer.reasoning else []
+    thought = (
+        [f"[reasoning: {answer.reasoning}]"]
+        if answer.reasoning and not (calls or answer.text)
+        else []
+    )
     said = one_line(" ".join([*calls, answer.text, *thought]), 400) or "[nothing]"
     return Attempt(flaws=flaws, seconds=seconds, said=said)
 
@@ -272,7 +276,7 @@ def _example(
     last = json.dumps(prompt[-1] if _objects(prompt) else prompt, ensure_ascii=False)
     return Example(
         source=f"{workload.name}:{entry.line}",
-        problem=f"it is among those that now {flaw}",
+        problem=f"among those that now {flaw}",
         before=next(each.said for each in old if flaw not in each.flaws) or "[not stored]",
         after=next(each.said for each in new if flaw in each.flaws),
         prompt=one_line(last, 400) if scope.config.output.keep_prompts else "",

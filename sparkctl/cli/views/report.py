@@ -145,6 +145,15 @@ def show_verdicts(verdicts: Sequence[Verdict], indent: int, *, tables: bool = Tr
         show_prose([name, outcome], verdict.summary, "red" if verdict.blocking else "")
     if tables:
         _show_figures(verdicts, indent + 2)
+        for example in (example for verdict in verdicts for example in verdict.examples):
+            show_prose(" " * (indent + 2), f"{example.source}: {example.problem}")
+            for title, text in (
+                ("prompt", example.prompt),
+                ("before", example.before),
+                ("after", example.after),
+            ):
+                if text:
+                    show_prose(f"{'':{indent + 4}}{title:8}", text, "dim")
 
 
 def _show_figures(verdicts: Sequence[Verdict], indent: int) -> None:
