@@ -58,6 +58,8 @@ class HttpReply:
     """In a replay, the seconds from its start until this request was sent."""
     misconfigured: bool = False
     """No waiting will bring an answer: the URL, or the trust in its certificate, is wrong."""
+    reset: bool = False
+    """The connection was reset before any answer, as it is when the port's backlog is full."""
 
 
 @dataclass(frozen=True)

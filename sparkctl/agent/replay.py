@@ -19,7 +19,7 @@ BUSY = (429, 503)
 """vLLM answers 503 while its queue is at --max-num-queued-reqs or --max-num-queued-tokens."""
 _BUSY_PAUSES = (0.1, 0.2, 0.5, 1, 2, 4, 8)
 # Connections that arrive in one instant can overflow a server's backlog.
-_STAGGER = 0.002
+_STAGGER = 0.003
 _METRICS_TIMEOUT = 30
 
 
@@ -39,7 +39,7 @@ def replay(send: Send, calls: Sequence[Call], width: int, timeout: float, watch:
             time.sleep(pause)
             reply = send(call.path, call.body, left)
             reply = replace(reply, began=time.monotonic() - began - reply.seconds)
-            if reply.status not in BUSY:  # a full queue is the other clients' doing
+            if reply.status not in BUSY and not reply.reset:  # a full queue is no fault
                 break
         return reply
 

@@ -33,7 +33,7 @@ def request(
         return HttpReply(0, error=cause, misconfigured=True)
     target = f"{parts.path}?{parts.query}" if parts.query else parts.path
     began = sent = time.monotonic()
-    status, cause, mistake = 0, "", ""
+    status, cause, mistake, reset = 0, "", "", False
     received = bytearray()
     arrivals: list[float] = []
     try:
@@ -52,6 +52,7 @@ def request(
         mistake = f"its certificate is not trusted on the host: {error.verify_message}"
     except (OSError, http.client.HTTPException) as error:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        reset = not received and type(error) in (ConnectionResetError, BrokenPipeError)
         if not received and not isinstance(error, TimeoutError | ConnectionRefusedError):
             mistake = _protocol_mistake(error, parts.netloc, secure=secure)
     except ValueError:
@@ -68,6 +69,7 @@ def request(
         mistake or cause,
         late,
         misconfigured=bool(mistake),
+        reset=reset,
     )
 
 

@@ -278,7 +278,7 @@ def _judge_stage(
             for probe in (first, *others)
         )
     elif effort.problem != NO_TIME:
-        yield _unanswered(first, stage, effort, worked=then is not None)
+        yield _unanswered([first, *others], stage, effort, worked=then is not None)
     elif then is not None and old and is_overdue(effort.seconds, old.seconds):
         took = f"{effort.seconds:.0f} s were not enough, and it took {old.seconds:.0f} s before"
         yield regressed(first, f"probing {stage.title}: {took}")
@@ -288,11 +288,13 @@ def _judge_stage(
         yield from (skipped(probe, NO_TIME) for probe in (first, *others))
 
 
-def _unanswered(probe: str, stage: Stage, effort: Effort, *, worked: bool) -> Verdict:
+def _unanswered(probes: Sequence[str], stage: Stage, effort: Effort, *, worked: bool) -> Verdict:
+    """The first probe answers for its stage."""
     summary = f"probing {stage.title}: {effort.problem}"
     if worked or not effort.rejected:
-        return regressed(probe, summary)
-    return inconclusive(probe, summary, f"To go without that, set `checks: {{{probe}: false}}`.")
+        return regressed(probes[0], summary)
+    switches = ", ".join(f"{probe}: false" for probe in probes)
+    return inconclusive(probes[0], summary, f"To go without that, set `checks: {{{switches}}}`.")
 
 
 def _unsuited(scope: Scope, verdicts: Sequence[Verdict]) -> Iterator[Verdict]:

@@ -37,7 +37,7 @@ RUNNING = "metrics.values['num_requests_running']"
 FAULTS = {
     "a tool call comes back as text": (
         "output.tools",
-        "no tool is called",
+        "the call comes back as text",
         ending_with('said["content"] = said["content"] or json.dumps(said.pop("tool_calls"))'),
     ),
     "a tool's arguments are cut short": (
@@ -218,10 +218,18 @@ def test_another_model_may_lack_tools_but_not_what_the_server_itself_does(server
     ]
 
 
-def test_ignored_stop_strings_need_no_baseline_to_fail(server):
-    *_, edit = FAULTS["stop strings are ignored"]
-    server.patch(standin.edit("fault", *edit)).serve()
-    config = only_probes("output.stop")
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "stop strings are ignored",
+        "the answer is in the reasoning",
+        "a tool call comes back as text",
+    ],
+)
+def test_what_no_sound_server_does_needs_no_baseline_to_fail(server, fault):
+    probe, _, edit = FAULTS[fault]
+    server.patch(standin.edit("fault", *edit)).serve(*ABLE)
+    config = only_probes(probe)
     assert standing(verdict_of(server, config)) == "fail"
     assert standing(verdict_of(server, config, measure_baseline(server, config))) == "fail, warning"
 

@@ -271,7 +271,7 @@ def test_no_request_is_given_more_time_than_the_budget_has_left(server):
             return super().replay(calls, timeout=timeout, **options)
 
         def progress(self, text):
-            began.append(time.monotonic())
+            began.extend([time.monotonic()] * text.startswith("probing"))
 
     began, ends = [], []
     config = ChecksConfig(budget=2, performance=bench.PATIENT, health={"request_timeout": 1000})

@@ -21,6 +21,8 @@ from sparkctl.checks.verdict import Record, Verdict
 
 _BRIEF = 48
 _LONGEST_THOUGHT = 2048
+_ENDLESS_THOUGHT = 2000
+_RAW_CALL = re.compile(r'"name":\s*"get_weather"|(?:<function=|name="|<tool_call>\s*)get_weather')
 _MARKER = re.compile(r"<[|｜][^<>\s]{1,40}>|</s>|<(?:end_of_turn|eos|turn\|)>|\[/INST\]")  # noqa: RUF001
 _THINK_TAG = re.compile(r"</?think>|\[/?THINK\]")
 _QUESTIONS = (texts.QUESTION, "What is two plus two? Answer with one word.")
@@ -97,6 +99,7 @@ def chat(ask: Asker) -> Iterator[Case]:
         request = ask.chat(question)
         yield Case("a chat", [request], _no_answer)
         yield Case("a chat's end", [request], _no_end)
+        yield Case("a chat's thinking", [request], _only_thinks, certain=True)
         yield Case("a chat's text", [request], _marker_in_text, certain=True)
     yield Case("a streamed chat", [ask.chat(texts.QUESTION, **STREAMED)], _no_answer)
     yield Case(
@@ -112,6 +115,14 @@ def _no_answer(answer: Answer) -> str | None:
 
 def _no_end(answer: Answer) -> str | None:
     return None if answer.ended else f"the answer has not ended after {answer.new_tokens} tokens"
+
+
+def _only_thinks(answer: Answer) -> str | None:
+    if not answer.reasoning or answer.text.strip():
+        return None
+    if answer.ended:
+        return _no_answer(answer)
+    return _no_end(answer) if answer.new_tokens >= _ENDLESS_THOUGHT else None
 
 
 def _marker_in_text(answer: Answer) -> str | None:
@@ -232,8 +243,14 @@ def tools(ask: Asker) -> Iterator[Case]:
     for errand in _ERRANDS:
         yield Case("a tool call", [ask.chat(errand, tools=_TOOLS)], _no_call)
         yield Case("a streamed tool call", [ask.chat(errand, tools=_TOOLS, **STREAMED)], _no_call)
+        yield Case("a tool call's markup", [ask.chat(errand, tools=_TOOLS)], _unparsed_call, True)
     required = ask.chat(_ERRANDS[0], tools=_TOOLS, tool_choice="required")
     yield Case("a required tool call", [required], _no_call)
+
+
+def _unparsed_call(answer: Answer) -> str | None:
+    unparsed = answer.ended and not answer.tool_calls and _RAW_CALL.search(answer.text)
+    return f"the call comes back as text: {quoted(answer.text)}" if unparsed else None
 
 
 def _no_call(answer: Answer) -> str | None:
@@ -375,7 +392,8 @@ def _first_look(session: Session, before: AbilitySample | None) -> Asker:
         patient = brief.chat(texts.QUESTION, max_tokens=min(affordable // 2, 512))
         room = affordable if session.client.replay([patient]).answers[0].ended else _BRIEF
     traits = Traits(
-        max_tokens=min(max(room, old.max_tokens), longest),
+        # With room to spare, an answer that is only a little longer now still ends.
+        max_tokens=min(max(room, old.max_tokens * 3 // 2 if before else 0), longest),
         thinks=thinks,
         takes_tools=old.takes_tools or not errand.failure,
     )

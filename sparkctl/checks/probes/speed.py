@@ -38,7 +38,7 @@ _BLIND = 2
 _RESOLUTION = 0.025
 """A smaller difference in a request's seconds is a scheduler's whim at any ratio."""
 _PRECISE = 1.08
-_MOST_ROUNDS = 10
+MOST_ROUNDS = 10
 _QUIET_HINT = (
     "Take the host out of service with `before_stop` and `drain`, stop its other programs, or "
     "raise checks.budget."
@@ -71,7 +71,8 @@ def measure(session: Session, before: SpeedSample | None) -> SpeedSample:
     sizes = before.sizes if before and before.sizes else suitable
     timings: dict[str, tuple[Timing, ...]] = {}
     fewest = session.config.performance.samples
-    for index in range(max(map(len, old.values()), default=max(fewest, _MOST_ROUNDS))):
+    for index in range(max(map(len, old.values()), default=max(fewest, MOST_ROUNDS))):
+        session.client.server.progress(f"timing round {index + 1}")
         began = time.monotonic()
         try:
             for key, timing in _round(session, sizes, index):
@@ -81,7 +82,7 @@ def measure(session: Session, before: SpeedSample | None) -> SpeedSample:
                 raise
             break
         no_time = not old and session.seconds_left() < time.monotonic() - began
-        if _is_clear(session.scope, timings, old, index + 1) or (no_time and index + 1 >= fewest):
+        if is_clear(session.scope, timings, old, index + 1) or (no_time and index + 1 >= fewest):
             break
     return sample.model_copy(update={"sizes": sizes, "timings": timings})
 
@@ -122,7 +123,7 @@ def _round(session: Session, sizes: Sizes, index: int) -> Iterator[tuple[str, Ti
     yield from named("drafts", _steps_a_draft_token(greedy))
 
 
-def _is_clear(scope: Scope, timings: Timings, before: Timings, rounds: int) -> bool:
+def is_clear(scope: Scope, timings: Timings, before: Timings, rounds: int) -> bool:
     """Whether more rounds would change no verdict."""
     enough = rounds >= scope.config.performance.samples
     if not before:
@@ -289,6 +290,9 @@ def _judge_figure(
         1 / max(1 - config.max_acceptance_loss, 1e-9) if key == "drafts" else config.max_slowdown
     )
     verdict = _conclude(quantity.probe, found, max(limit, _least_noticeable(before)), drift)
+    # Of one or two rounds, a single stall can make any figure.
+    doubtful = verdict.blocking and min(len(before), len(after)) < 3
+    verdict = verdict.but(provisional=True) if doubtful else verdict
     return verdict.showing({number: found.candidate}, found.row)
 
 
