@@ -24,14 +24,13 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from sparkctl.sandbox.cached import cached_folder
-from sparkctl.sandbox.libnuma import library_env
 
 from benchmarks.checks_cases import HARMFUL, HARMLESS, SERVERS, Case, Traffic
 from sparkctl.sandbox import processes
 from sparkctl.sandbox.host import SandboxHost, build_host
+from sparkctl.sandbox.install import library_env
 from sparkctl.sandbox.models import fetch_model
-from sparkctl.sandbox.steps import Silent
+from sparkctl.sandbox.steps import Silent, cached_folder
 from tests.support.standin import write_patchset
 from tests.support.vllm import find_runtime
 

@@ -36,9 +36,9 @@ class Noise:
 
 
 NOISES = (
-    Noise("a quiet host", 0.015, 0.02),
-    Noise("a noisy host", 0.025, 0.05),
-    Noise("stored evidence", 0.015, 0.02, 24 / 20),
+    Noise("as measured", 0.02, 0.02),
+    Noise("a noisier host", 0.025, 0.05),
+    Noise("stored evidence", 0.02, 0.02, 24 / 20),
 )
 
 

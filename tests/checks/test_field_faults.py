@@ -221,7 +221,7 @@ def test_another_model_may_lack_tools_but_not_what_the_server_itself_does(server
 @pytest.mark.parametrize(
     "fault",
     [
-        "stop strings are ignored",
+        "an end marker appears in the text",
         "the answer is in the reasoning",
         "a tool call comes back as text",
     ],

@@ -140,9 +140,9 @@ def stop(ask: Asker) -> Iterator[Case]:
     def ignored(stop: str, answer: Answer) -> str | None:
         return f"the text runs through it: {quoted(answer.text)}" if stop in answer.text else None
 
-    for options in ({}, STREAMED):
-        request = ask.completion(stop=[word], **options)
-        yield Case("a stop string", [request], partial(ignored, word), certain=True)
+    yield Case("a stop string", [ask.completion(stop=[word])], partial(ignored, word))
+    request = ask.completion(stop=[word], **STREAMED)
+    yield Case("a stop string in a stream", [request], partial(ignored, word))
     request = ask.chat(texts.QUESTION, stop=["ris"], max_tokens=_BRIEF)
     yield Case("a stop string in a chat", [request], partial(ignored, "ris"))
 

@@ -48,7 +48,7 @@ class Probe(Record):
     """Some drafters miss on the second identical request, so this is only reported."""
     repeat: Hits
     extension: Hits | None = None
-    """Not tried when the repeats hit nothing."""
+    """Not tried when the repeats hit nothing, or could not be counted."""
     shifted: Hits | None = None
     """The prompt without its first block, which shares no prefix with it."""
     altered: Hits | None = None
@@ -172,7 +172,7 @@ def _probe(counter: HitCounter, length: int, sample: CacheSample) -> Probe:
             counter.count([prompt] * 4 * engines)
     repeat = counter.narrow(lambda: prompt, whole)
     probe = Probe(length=length, cold=cold, second=second, repeat=repeat)
-    if repeat.high == 0:
+    if repeat.high == 0 or (repeat.low == 0 and repeat.high >= whole):  # dead, or all blur
         return probe
     again = counter.narrow(lambda: prompt, whole)
     repeat = Hits(low=min(repeat.low, again.low), high=min(repeat.high, again.high))
