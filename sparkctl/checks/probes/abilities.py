@@ -241,9 +241,10 @@ def _loaded(text: str) -> object:
 
 def tools(ask: Asker) -> Iterator[Case]:
     for errand in _ERRANDS:
-        yield Case("a tool call", [ask.chat(errand, tools=_TOOLS)], _no_call)
+        request = ask.chat(errand, tools=_TOOLS)
+        yield Case("a tool call's markup", [request], _unparsed_call, certain=True)
+        yield Case("a tool call", [request], _no_call)
         yield Case("a streamed tool call", [ask.chat(errand, tools=_TOOLS, **STREAMED)], _no_call)
-        yield Case("a tool call's markup", [ask.chat(errand, tools=_TOOLS)], _unparsed_call, True)
     required = ask.chat(_ERRANDS[0], tools=_TOOLS, tool_choice="required")
     yield Case("a required tool call", [required], _no_call)
 

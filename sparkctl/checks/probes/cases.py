@@ -27,7 +27,7 @@ class Case:
     fault: Callable[..., str | None]
     """Takes an answer for each request, and says what is wrong with them."""
     certain: bool = False
-    """No sound server has that fault, whatever its model."""
+    """No sound server has that fault, whatever its model. Its absence shows no ability."""
 
 
 class Result(Record):
@@ -35,6 +35,7 @@ class Result(Record):
     label: str
     fault: str = ""
     certain: bool = False
+    answered: bool = True
     late: bool = False
     """The budget cut it off."""
     seconds: float = 0
@@ -42,6 +43,10 @@ class Result(Record):
     @property
     def works(self) -> bool:
         return not self.fault
+
+    @property
+    def is_surely_wrong(self) -> bool:
+        return self.certain and self.answered and not self.works
 
 
 def result_of(probe: str, case: Case, answers: Sequence[Answer]) -> Result:
@@ -51,7 +56,8 @@ def result_of(probe: str, case: Case, answers: Sequence[Answer]) -> Result:
         probe=probe,
         label=case.label,
         fault=fault,
-        certain=bool(fault) and case.certain and not failure,
+        certain=case.certain,
+        answered=not failure,
         late=isinstance(failure, OutOfTime),
         seconds=round(max(answer.reply.seconds for answer in answers), 2),
     )
@@ -65,21 +71,26 @@ def is_overdue(seconds: float, before: float) -> bool:
 def judge_results(after: Sequence[Result], before: Sequence[Result]) -> Iterator[Verdict]:
     for probe in dict.fromkeys(result.probe for result in after):
         now = [result for result in after if result.probe == probe]
-        verdicts = [
-            _judge_label(
-                [result for result in now if result.label == label],
-                [result for result in before if (result.probe, result.label) == (probe, label)],
-            )
+        then = [result for result in before if result.probe == probe]
+        verdicts = {
+            label: _judge_label(_labelled(label, now), _labelled(label, then))
             for label in dict.fromkeys(result.label for result in now)
-        ]
-        yield _summed(probe, verdicts)
+        }
+        telling = [result.label for result in now if not result.certain] or verdicts
+        yield _first_objection([*verdicts.values()]) or _summed(
+            probe, [verdicts[label] for label in dict.fromkeys(telling)]
+        )
+
+
+def _labelled(label: str, results: Sequence[Result]) -> list[Result]:
+    return [result for result in results if result.label == label]
 
 
 def _judge_label(now: Sequence[Result], then: Sequence[Result]) -> Verdict:
     probe, label = now[0].probe, now[0].label
-    if certain := next((result for result in now if result.certain), None):
+    if certain := next((result for result in now if result.is_surely_wrong), None):
         summary = f"{label}: {certain.fault}"
-        if any(result.certain for result in then):
+        if any(result.is_surely_wrong for result in then):
             return failed(probe, summary).excused(AS_BEFORE)
         return regressed(probe, summary)
     if any(result.works for result in now):
@@ -94,13 +105,14 @@ def _judge_label(now: Sequence[Result], then: Sequence[Result]) -> Verdict:
     return skipped(probe, NO_TIME if late else f"{label}: {now[0].fault}")
 
 
+def _first_objection(verdicts: Sequence[Verdict]) -> Verdict | None:
+    faults = [each for each in verdicts if each.blocking]
+    faults = faults or [each for each in verdicts if each.objects]
+    more = f", and {len(faults) - 1} more of its kind" if len(faults) > 1 else ""
+    return faults[0].but(summary=faults[0].summary + more) if faults else None
+
+
 def _summed(probe: str, verdicts: Sequence[Verdict]) -> Verdict:
-    faults = [each for each in verdicts if each.blocking] or [
-        each for each in verdicts if each.objects
-    ]
-    if faults:
-        more = f", and {len(faults) - 1} more of its kind" if len(faults) > 1 else ""
-        return faults[0].but(summary=faults[0].summary + more)
     works = [each.summary for each in verdicts if each.outcome == "pass"]
     late = any(each.summary == NO_TIME for each in verdicts)
     if works:
