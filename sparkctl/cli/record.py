@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import typer
 
 from sparkctl.cli import options
-from sparkctl.cli.output import say
+from sparkctl.cli.output import print_json, say
 from sparkctl.cli.selecting import selection
 from sparkctl.errors import BadInput
 from sparkctl.text import counted
@@ -32,6 +32,7 @@ def record(
     hosts: options.Hosts = None,
     inventory: options.Inventory = None,
     extra_vars: options.ExtraVars = None,
+    as_json: options.Json = False,
 ) -> None:
     """Write a workload from what your client sends.
 
@@ -50,9 +51,12 @@ def record(
     with Recorder(file, to, port, secrets, lambda text: say(text, "dim", stderr=True)) as recorder:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            say(f"Point your client at {recorder.url}/v1 and use it as usual. Ctrl-C ends this.")
+            say(f"Point your client at {recorder.url}/v1. Ctrl-C ends this.", stderr=as_json)
             say(f"Requests go on to {recorder.upstream.hostname}.", "dim", stderr=True)
             recorder.serve_forever()
+    if as_json:
+        print_json({"file": str(file), "requests": recorder.count})
+        return
     say(f"Wrote {counted(recorder.count, 'request')} to {file}.")
     say(f"To replay them in every rollout, add `workload: {file}` to the play.", "dim", stderr=True)
 
