@@ -9,14 +9,23 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 
+from sparkctl.commands import lifecycle
 from sparkctl.commands import rollout as deploy
-from sparkctl.commands.logs import Log, check_pattern, read_log
-from sparkctl.commands.query import Answers, Failure, ask_hosts
 from sparkctl.commands.rollback import roll_back
 from sparkctl.commands.rollout import ConfirmRemoval
-from sparkctl.commands.status import Status, read_status
+from sparkctl.commands.status import (
+    Answers,
+    Failure,
+    History,
+    Log,
+    Status,
+    ask_hosts,
+    check_pattern,
+    read_history,
+    read_log,
+    read_status,
+)
 from sparkctl.commands.verify import verify_fleet
-from sparkctl.deploy.history import History, read_history
 from sparkctl.deploy.planning import Options
 from sparkctl.deploy.results import Event, HostReport, Report
 from sparkctl.deploy.run import Observer, Run
@@ -51,7 +60,9 @@ __all__ = [
     "rollback",
     "rollout",
     "runs",
+    "start",
     "status",
+    "stop",
     "to_html",
     "to_metrics",
     "trace",
@@ -67,11 +78,12 @@ def plan(
     diff: bool = False,
     overwrite: bool = False,
     restart: bool = False,
+    no_way_back: bool = False,
     image: str | None = None,
     observer: Observer | None = None,
 ) -> Report:
     run = Run("plan", selection, observer)
-    options = Options(overwrite=overwrite, restart=restart, diff=diff)
+    options = Options(overwrite=overwrite, restart=restart, no_way_back=no_way_back, diff=diff)
     with recorded(run):
         if image is None:
             deploy.plan(run, options)
@@ -88,11 +100,15 @@ def rollout(
     diff: bool = False,
     overwrite: bool = False,
     restart: bool = False,
+    no_way_back: bool = False,
+    upgrade: bool = False,
     observer: Observer | None = None,
 ) -> Report:
     """`yes` allows removing the patch sets that the playbook no longer lists."""
     run = Run("rollout", selection, observer)
-    options = Options(overwrite=overwrite, restart=restart, diff=diff)
+    options = Options(
+        overwrite=overwrite, restart=restart, no_way_back=no_way_back, upgrade=upgrade, diff=diff
+    )
     with recorded(run):
         deploy.roll_out(run, options, accept, yes if callable(yes) else lambda _: yes)
     return run.report
@@ -116,6 +132,23 @@ def rollback(
     run = Run("rollback", selection, observer)
     with recorded(run):
         roll_back(run, Options(overwrite=overwrite, diff=diff), to)
+    return run.report
+
+
+def stop(
+    selection: Selection = _EVERYTHING, *, remove: bool = False, observer: Observer | None = None
+) -> Report:
+    """Until `start` or a rollout. `remove` also takes away the boot entry and the runtimes."""
+    run = Run("stop", selection, observer)
+    with recorded(run):
+        lifecycle.stop(run, remove=remove)
+    return run.report
+
+
+def start(selection: Selection = _EVERYTHING, *, observer: Observer | None = None) -> Report:
+    run = Run("start", selection, observer)
+    with recorded(run):
+        lifecycle.start(run)
     return run.report
 
 

@@ -2,23 +2,25 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 from .sites.base import Site
 from .state import State
 
 
-def prune(root: str, before: State, after: State, site: Site) -> None:
-    """Only those of releases that this state has dropped: other installs may share the root."""
-    for release in _releases(before) - _releases(after):
-        if re.fullmatch(r"[0-9a-f]+", release):
-            import shutil  # slow to import, and seldom needed
-
-            cache = Path(os.path.expanduser(root), "sparkctl", release).absolute()
-            shutil.rmtree(cache, ignore_errors=True)
-            if cache.exists():
-                site.remove_servers_folder(cache)
+def prune(before: State, after: State, site: Site) -> None:
+    """Only those of releases that this state has dropped: other servers may share the root."""
+    for cache in _caches(before) - _caches(after):
+        shutil.rmtree(cache, ignore_errors=True)
+        if cache.exists():
+            site.remove_servers_folder(cache)
 
 
-def _releases(state: State) -> set[str]:
-    return {entry.change.release.id for entry in state.entries()}
+def _caches(state: State) -> set[Path]:
+    releases = [change.release for change in state.changes()]
+    return {
+        Path(os.path.expanduser(release.launch.cache_root), "sparkctl", name).absolute()
+        for release in releases
+        if re.fullmatch(r"[0-9a-f]+", name := release.launch.compile_cache or release.id)
+    }

@@ -14,8 +14,11 @@ from . import durable, loader, wire
 from .errors import AgentError, Busy
 from .hashing import digest
 from .lease import LeaseFile
+from .procfs import boot_id
+from .settings import Launch
+from .sites import make_site
+from .sites.base import Site
 from .sites.directory import DirectorySite
-from .state import Change
 from .store import Store
 from .transaction import Transaction
 
@@ -23,6 +26,7 @@ from .transaction import Transaction
 @dataclass(frozen=True)
 class Orders:
     folder: str
+    python: str
     root: str
     python_version: tuple[int, int]
 
@@ -31,7 +35,7 @@ def install(store: Store, site: DirectorySite, bundle: bytes) -> None:
     """Keep the agent on the disk, named by its hash, and the script that runs it."""
     name = digest(bundle)
     agent = store.folder / f"agent-{name[:16]}"
-    orders = Orders(str(store.folder), str(site.root), site.located["python_version"])
+    orders = Orders(str(store.folder), site.python, str(site.root), site.located["python_version"])
     command = shlex.join(loader.command(sys.executable, "gate", name))
     script = f"#!/bin/sh\nexec {command} < {shlex.quote(str(agent))}\n"
     wanted = {
@@ -52,43 +56,48 @@ def run(orders: Orders) -> None:
         os.setgid(owner.st_gid)
         os.setuid(owner.st_uid)
     store.check_private()
-    located = {"root": orders.root, "python_version": orders.python_version}
-    admit(Transaction(store, DirectorySite(sys.executable, located), None))
+    store.found = lambda: (Launch(vllm_python=orders.python), orders.root)
+
+    def site_of(launch: Launch, folder: Path) -> Site:
+        if launch.vllm_python != orders.python:
+            return make_site(launch, folder)
+        located = {"root": orders.root, "python_version": orders.python_version}
+        return DirectorySite(sys.executable, located)  # at boot, ~ may lead elsewhere
+
+    admit(Transaction(store, site_of, services=lambda launch, folder: None))
 
 
 def admit(transaction: Transaction) -> None:
     """Return once the files are wholly one release that may serve, or raise."""
     store = transaction.store
-    pending = store.load().pending
-    if not pending or store.phase() == "staged":
+    state = store.load()
+    if not state.pending:
+        if state.stopped:
+            raise AgentError("`sparkctl stop` has stopped this server, until `sparkctl start`")
         return
     lease = LeaseFile(store.folder).live()
-    attended = lease is not None and lease.claim.attempt == pending.attempt
-    if attended and store.phase() in ("swapped", "prepared"):
+    attended = lease is not None and lease.claim.attempt == state.pending.attempt
+    if store.phase() == "staged" or (attended and store.phase() in ("swapped", "prepared")):
         return
     try:
         with store.lock(patience=0):
-            _give_committed_files(transaction)
+            if not (attended and store.phase() == "restored"):
+                _undo(transaction)
     except Busy:
-        if not _is_restored(transaction, pending.change):
+        if store.phase() != "restored":
             raise AgentError("sparkctl is changing vLLM's files right now") from None
 
 
-def _give_committed_files(transaction: Transaction) -> None:
-    pending = transaction.store.load().pending
-    if pending and transaction.store.phase() == "prepared":
+def _undo(transaction: Transaction) -> None:
+    state = transaction.store.load()
+    if not (pending := state.pending):
+        return
+    if transaction.store.phase() == "prepared":
         raise AgentError("this rank waits to learn rank 0's release; run `sparkctl rollout`")
-    if pending and transaction.abort():
-        for problem in transaction.restore():
-            print(problem, file=sys.stderr)
-        if not pending.change.cluster:
-            transaction.close()
-
-
-def _is_restored(transaction: Transaction, change: Change) -> bool:
-    if transaction.store.phase() != "undoing":
-        return False
-    if transaction.site.install().identity != change.identity:
-        return True
-    now = transaction.site.hashes([move.path for move in change.moves])
-    return all(now[move.path] != move.new for move in change.moves)
+    is_elsewhere = pending.change.release.launch.service != state.release.launch.service
+    if is_elsewhere and pending.boot_id == boot_id() and transaction.store.phase() != "restored":
+        raise AgentError("a pending release may be running, and only its guard can stop it")
+    for problem in transaction.undo():
+        print(problem, file=sys.stderr)
+    if not pending.change.cluster:
+        transaction.resume(start=False)

@@ -1,20 +1,19 @@
-"""Undoes the change that nobody confirmed, once its lease has lapsed."""
+"""Once a lease has lapsed, undoes the change that nobody confirmed, and rejoins the balancer."""
 
 import os
 import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import loader, wire
+from . import balancer, loader, web, wire
 from .errors import AgentError
 from .lease import LeaseFile
-from .services import make_service
 from .settings import Launch
-from .sites import make_site
 from .store import Store
 from .transaction import Transaction
 
@@ -23,9 +22,10 @@ RETRY_PAUSES = (1, 5, 30, 120, 600)
 
 @dataclass(frozen=True)
 class Orders:
-    launch: Launch
     folder: str
     change: str
+    found: tuple[Launch, str]
+    """For a state that has no launch on record."""
 
 
 class Guard:
@@ -57,45 +57,67 @@ class Guard:
 
 def watch(orders: Orders) -> None:
     store = Store(Path(orders.folder))
-    leases = LeaseFile(store.folder)
-    pauses = iter(RETRY_PAUSES)
-    while _is_pending(store, orders.change):
+    store.found = lambda: orders.found
+    _when_unattended(store, lambda: _is_pending(store, orders.change), lambda: undo(store))
+    if (hooks := balancer.owed(store.folder)) and _await_server(store, hooks.load_timeout):
+        _when_unattended(store, lambda: _owes_rejoin(store), lambda: _rejoin(store))
+
+
+def undo(store: Store) -> None:
+    transaction, pending = Transaction(store), store.load().pending
+    # A prepared rank can't know whether rank 0 committed; the next controller tells it.
+    if not pending or (phase := store.phase()) == "prepared":
+        return
+    _note(f"the lease lapsed; undoing release {pending.change.release.id}")
+    for problem in transaction.undo():
+        _note(problem)
+    if not pending.change.cluster:
+        transaction.resume(start=pending.change.was_running)
+    elif phase == "staged":  # later, ranks must start in order, which takes a controller
+        transaction.resume(start=False)
+
+
+def _when_unattended(store: Store, is_due: Callable[[], bool], act: Callable[[], None]) -> None:
+    leases, pauses = LeaseFile(store.folder), iter(RETRY_PAUSES)
+    while is_due():
         if lease := leases.live():
             time.sleep(min(lease.seconds_left() + 0.05, 5))
             continue
         try:
             with store.lock():
-                if _is_pending(store, orders.change) and leases.end_if_lapsed():
-                    launch, service = orders.launch, make_service(orders.launch, store.folder)
-                    undo(Transaction(store, make_site(launch), service, launch.cache_root))
+                if is_due() and leases.end_if_lapsed():
+                    act()
                     return
         except (AgentError, OSError) as error:
-            _note(f"the undo failed: {error}")
+            _note(f"that failed: {error}")
             if (pause := next(pauses, None)) is None:
                 return
             time.sleep(pause)
 
 
-def undo(transaction: Transaction) -> None:
-    pending = transaction.store.load().pending
-    # A prepared rank can't know whether rank 0 committed; the next controller tells it.
-    if not pending or transaction.store.phase() == "prepared":
-        return
-    if transaction.abort():
-        _note(f"the lease lapsed; undoing release {pending.change.release.id}")
-        transaction.stop()
-        for problem in transaction.restore():
-            _note(problem)
-        if pending.change.cluster:
-            return  # ranks must start in order, which takes a controller
-        if pending.change.was_running:
-            transaction.start()
-    transaction.close()
+def _await_server(store: Store, timeout: float) -> bool:
+    transaction, deadline = Transaction(store), time.monotonic() + timeout
+    while _owes_rejoin(store) and transaction.status().running and time.monotonic() < deadline:
+        launch = store.load().release.launch
+        if not launch.listens or web.request(f"{launch.url}/health", None, {}, 10).status == 200:
+            return True
+        time.sleep(0.2)
+    return False
+
+
+def _rejoin(store: Store) -> None:
+    _note("it serves again; running after_commit")
+    balancer.rejoin(store.folder, store.load().release.id)
 
 
 def _is_pending(store: Store, change: str) -> bool:
     pending = store.load().pending
     return pending is not None and pending.change.id == change
+
+
+def _owes_rejoin(store: Store) -> bool:
+    state = store.load()
+    return balancer.is_owed(store.folder) and not (state.pending or state.stopped)
 
 
 def _note(text: str) -> None:

@@ -1,26 +1,42 @@
-"""The agent's verbs: all that a controller can ask of a host."""
+"""The agent's verbs: all that a controller can ask of a host. Each can be repeated.
+
+A verb that looks at files takes the `launch` whose install is meant; by default it is that of the
+committed release. A verb about the server means the one that runs, or that a start would start.
+"""
 
 import binascii
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache
 
-from . import gate, shell
+from . import balancer, gate, runtimes, shell, way_back, web
 from .discovery.findings import Machine
 from .errors import AgentError
 from .guard import Guard, Orders
 from .lease import Claim, LeaseFile
-from .messages import Call, CommandResult, HttpReply, Replay, ServiceStatus
+from .messages import Call, CommandResult, FileChange, HttpReply, Replay, ServiceStatus
 from .replay import replay
-from .services import make_service
+from .runtimes import preparing
 from .services.base import Service
-from .settings import Launch
-from .sites import make_site
+from .settings import Launch, ManagedSettings
+from .sites.base import Site
 from .sites.directory import DirectorySite
 from .state import Change
-from .store import Store, state_folder
-from .survey import Survey, take_survey
+from .store import Store, find_folder, state_folder
+from .survey import SiteSurvey, Survey, survey_site, take_survey
 from .transaction import Transaction
+
+
+@dataclass(frozen=True)
+class Staged:
+    """The old server, as it is just before it goes."""
+
+    status: ServiceStatus
+    fingerprint: dict[str, str]
+    copies: str
+    """The folder with the files that had been changed by hand."""
 
 
 class Host:
@@ -29,53 +45,65 @@ class Host:
         self._bundle = bundle
         self._claim: Claim | None = None
         self._guard: Guard | None = None
+        self._name = self._progress = ""
 
-    def open(self, launch: Launch) -> Survey:
-        """The first verb on a link."""
-        site = make_site(launch)
-        store = Store(state_folder(launch, site.key))
-        service = make_service(launch, store.folder)
-        self.attach(launch, Transaction(store, site, service, launch.cache_root))
+    def open(self, launch: Launch, name: str = "") -> Survey:
+        """The first verb on a link. The inventory's name and launch tell which server is meant."""
+        self._name = name
+        first_look = Transaction(Store(state_folder(launch, name)))
+        transaction = Transaction(
+            Store(find_folder(name, launch, lambda: _key(first_look, launch)))
+        )
+        transaction.share_sites(first_look)
+        transaction.store.today = launch
+        transaction.store.found = cache(lambda: _found(transaction, launch))
+        self.attach(transaction)
         return self.survey()
 
-    def attach(self, launch: Launch, transaction: Transaction) -> None:
+    def attach(self, transaction: Transaction) -> None:
         transaction.store.check_private()
-        self._launch, self._transaction = launch, transaction
-        self._store, self._site = transaction.store, transaction.site
+        self._transaction, self._store = transaction, transaction.store
         self._leases = LeaseFile(self._store.folder)
 
-    # Looking
+    # Looking at files
 
     def survey(self) -> Survey:
         return take_survey(self._transaction)
 
-    def read(self, paths: Sequence[str]) -> dict[str, bytes | None]:
-        return self._site.read(paths)
+    def survey_site(self, launch: Launch) -> SiteSurvey:
+        return survey_site(self._transaction, launch)
 
-    def hashes(self, paths: Sequence[str]) -> dict[str, str | None]:
-        return self._site.hashes(paths)
+    def read(self, paths: Sequence[str], launch: Launch | None = None) -> dict[str, bytes | None]:
+        return self._site(launch).read(paths)
 
-    def served_hashes(self, paths: Sequence[str]) -> dict[str, str | None] | None:
-        return self._site.served_hashes(paths)
+    def hashes(self, paths: Sequence[str], launch: Launch | None = None) -> dict[str, str | None]:
+        return self._site(launch).hashes(paths)
+
+    def recorded(self, paths: Sequence[str], launch: Launch | None = None) -> dict[str, str | None]:
+        return dict(self._site(launch).ask({"op": "recorded", "paths": paths}))
+
+    def find_modules(
+        self, names: Sequence[str], launch: Launch | None = None
+    ) -> dict[str, bool | None]:
+        return dict(self._site(launch).ask({"op": "modules", "names": names}))
+
+    def list_sources(self, package: str) -> list[str]:
+        return list(self._site().ask({"op": "sources", "package": package}))
+
+    def search_sources(
+        self, packages: Sequence[str], pattern: str, launch: Launch | None = None
+    ) -> list[str]:
+        request = {"op": "search", "packages": packages, "pattern": pattern}
+        return list(self._site(launch).ask(request))
+
+    def check_syntax(
+        self, files: Mapping[str, bytes], launch: Launch | None = None
+    ) -> dict[str, tuple[int, str]]:
+        encoded = {path: binascii.b2a_base64(data).decode() for path, data in files.items()}
+        return dict(self._site(launch).ask({"op": "syntax", "files": encoded}))
 
     def blobs(self, names: Sequence[str]) -> dict[str, bytes]:
         return {name: self._store.blob(name) for name in names}
-
-    def recorded(self, paths: Sequence[str]) -> dict[str, str | None]:
-        return dict(self._site.ask({"op": "recorded", "paths": paths}))
-
-    def find_modules(self, names: Sequence[str]) -> dict[str, bool | None]:
-        return dict(self._site.ask({"op": "modules", "names": names}))
-
-    def list_sources(self, package: str) -> list[str]:
-        return list(self._site.ask({"op": "sources", "package": package}))
-
-    def search_sources(self, packages: Sequence[str], pattern: str) -> list[str]:
-        return list(self._site.ask({"op": "search", "packages": packages, "pattern": pattern}))
-
-    def check_syntax(self, files: Mapping[str, bytes]) -> dict[str, tuple[int, str]]:
-        encoded = {path: binascii.b2a_base64(data).decode() for path, data in files.items()}
-        return dict(self._site.ask({"op": "syntax", "files": encoded}))
 
     def examine(self, folders: Sequence[str]) -> Machine:
         """Works without `open`, on a host that the inventory says nothing about."""
@@ -85,13 +113,18 @@ class Host:
 
     # The server
 
-    def check_service(self, changing: Sequence[str] = ()) -> None:
-        """Refuse what would make a restart fail, or the swap of these files."""
-        self._site.check(changing)
-        self._service().check()
-
     def service_status(self) -> ServiceStatus:
-        return self._service().status()
+        return self._transaction.status()
+
+    def served_hashes(self, paths: Sequence[str]) -> dict[str, str | None] | None:
+        return self._site(self._transaction.current().launch).served_hashes(paths)
+
+    def fingerprint(self) -> dict[str, str]:
+        release = self._store.load().release
+        service = self._transaction.service(release.launch)
+        with suppress(AgentError):  # its install may be gone, and a rollback must still work
+            return way_back.fingerprint(self._site(), service, release)
+        return {}
 
     def search_log(self, patterns: Sequence[str], limit: int) -> dict[str, list[str]]:
         return self._service().search_log(patterns, limit)
@@ -102,9 +135,7 @@ class Host:
     def http(
         self, path: str, body: bytes | None, headers: Mapping[str, str], timeout: float
     ) -> HttpReply:
-        from . import web  # ssl is slow to import, and a plan never needs it
-
-        return web.request(self._launch.url.rstrip("/") + path, body, headers, timeout)
+        return web.request(self._transaction.current().launch.url + path, body, headers, timeout)
 
     def replay(
         self,
@@ -114,35 +145,100 @@ class Host:
         watch: bool,
         timeout: float,
     ) -> Replay:
+        launch = self._transaction.current().launch
+
         def send(path: str, body: bytes | None, seconds: float) -> HttpReply:
-            return self.http(path, body, headers, seconds)
+            return web.request(launch.url + path, body, headers, seconds)
 
         return replay(send, calls, width, timeout, watch)
 
     def run(self, command: str, env: Mapping[str, str], timeout: float) -> CommandResult:
         return shell.run_shell(command, timeout, env)
 
-    # Holding the host
+    # Building beside the server that runs
 
-    def hold(self, claim: Claim) -> bool:
-        """Returns whether the attempt has held the host without a break."""
+    def find_runtime(self, launch: Launch) -> Launch | None:
+        assert launch.runtime
+        found = runtimes.runtimes_like(launch.runtime, self._store.folder).find(launch.runtime)
+        return preparing.with_runtime(launch, found) if found else None
+
+    def upload(self, path: str, offset: int, data: bytes, size: int) -> int:
+        self._store.create()
+        return runtimes.receive(self._store.folder, path, offset, data, size)
+
+    def build_runtime(self, launch: Launch, timeout: float) -> Launch:
+        assert launch.runtime
+        assert isinstance(launch.service, ManagedSettings)
+        self._store.create()
+        maker = runtimes.runtimes_like(launch.runtime, self._store.folder)
+        built = maker.build(launch.runtime, launch.service.env, self._note_progress)
+        return preparing.with_runtime(launch, built)
+
+    def fetch_weights(self, launch: Launch, timeout: float) -> Launch:
+        return preparing.fetch_weights(launch, self._store.folder, self._note_progress)
+
+    def progress(self) -> str:
+        """What the verb that builds or fetches is doing."""
+        return self._progress
+
+    def lay_out_files(self, launch: Launch, contents: Sequence[bytes]) -> None:
         self._store.create()
         with self._store.lock():
-            self._store.load()
+            self._store.put_all(contents)
+            self._store.lay_out_files(launch)
+
+    def try_arguments(self, launch: Launch, patched: Mapping[str, bytes]) -> None:
+        if launch.runtime or isinstance(self._site(launch), DirectorySite):
+            preparing.try_arguments(launch, self._store.folder, patched)
+
+    def check_port(self, launch: Launch) -> None:
+        self._transaction.refuse_other_server(launch)
+
+    def check_service(self, launch: Launch | None = None, paths: Sequence[str] = ()) -> list[str]:
+        """Refuse what would make that start fail, or the swap of these files.
+
+        Returns why the server that runs now could not be started again, beyond a survey's reasons.
+        """
+        old = self._store.load().release.launch
+        launch = launch or old
+        self._transaction.refuse_other_server(launch)
+        self._site(launch).check(paths)
+        self._service(launch).check()
+        if not self._transaction.status().running:
+            is_up = launch.service != old.service and self._service(launch).status().running
+            return ["it was not started as its release says"] if is_up else []
+        obstacles = self._service(old).restart_obstacles()
+        if old.runtime and not self.find_runtime(old):
+            obstacles.append(f"its runtime, {old.runtime.location}, is gone")
+        return obstacles
+
+    # Holding the host
+
+    def hold(self, claim: Claim, turn: str = "", urgent: bool = False) -> bool:
+        """Returns whether the attempt has held the host without a break.
+
+        `turn` names the command that is going to change it. If `urgent`, a full disk won't stop it.
+        """
+        self._store.create()
+        with self._store.lock():
+            state = self._store.load()
+            if (urgent or state.pending) and self._store.is_short_of_room():
+                self._store.release_room()
             unbroken = self._leases.take(claim)
             self._claim = claim
             if not unbroken and self._store.phase() != "prepared":
-                self._transaction.abort()
+                self._transaction.rule_out_commit()
             # Its guard may have gone with a reboot, or with the session that started it.
-            if pending := self._store.load().pending:
-                self._post_guard(pending.change)
+            if state.pending:
+                self._post_guard(state.pending.change)
+            if turn:
+                self._store.await_turn(turn)
             return unbroken
 
     def renew(self) -> None:
         if self._claim:
             self._leases.renew(self._claim)
-            if self._store.phase() in ("swapped", "prepared"):
-                self._site.renew(self._leases.check(self._claim))
+            self._renew_site()
 
     def is_held(self) -> bool:
         lease = self._leases.read()
@@ -151,6 +247,8 @@ class Host:
     def let_go(self) -> None:
         """Free the host at once. Whoever comes next settles what is still pending."""
         if self._claim:
+            if not self._store.load().pending:
+                self._dismiss_guard()
             self._leases.release(self._claim)
 
     def disconnect(self) -> None:
@@ -160,36 +258,58 @@ class Host:
                 if not self._store.load().pending:
                     self._leases.release(self._claim)
 
-    # Changing it
+    def forget_turn(self) -> None:
+        self._store.forget_turn()
 
-    def provision(self) -> None:
-        """Leave what a launcher needs at each start, on a host that has nothing to change."""
+    # Changing it. Transaction describes the steps.
+
+    def provision(self, launch: Launch) -> None:
+        """On a host that needs no restart, store today's settings and what a launcher needs."""
         self._store.create()
         with self._store.lock():
-            if not self._store.load().pending:
-                self._site.discard()
-                self._install_gate()
+            if not (state := self._store.load()).pending:
+                if state.committed:
+                    self._store.save(state.with_launch(launch, self._name))
+                self._store.forget_turn()
+                self._site().discard()
+                self._transaction.tidy()
+                self._install_gate(launch)
 
     def stage(
-        self, change: Change, sequence: int, deflated: Sequence[bytes], keep: Sequence[str] = ()
-    ) -> str:
-        """Returns the folder with copies of the files in `keep`."""
+        self,
+        change: Change,
+        sequence: int,
+        deflated: Sequence[bytes],
+        repairs: Sequence[FileChange] = (),
+        keep: Sequence[str] = (),
+    ) -> Staged:
         with self._step() as transaction:
             assert self._claim
-            self._install_gate()
-            contents = [*map(zlib.decompress, deflated)]
-            transaction.stage(change, sequence, self._claim.attempt, contents)
+            transaction.refuse_other_server(change.release.launch)
+            status, contents = transaction.status(), [*map(zlib.decompress, deflated)]
+            change = replace(change, was_running=change.was_running or status.running)
+            self._install_gate(change.release.launch)
+            transaction.stage(change, sequence, self._claim.attempt, contents, repairs)
             self._post_guard(change)
-            return transaction.keep_copies(change, keep)
+            fingerprint = self.fingerprint() if status.running else {}
+            return Staged(status, fingerprint, transaction.keep_copies(change, keep))
+
+    def leave_balancer(self, hooks: balancer.Hooks, release: str, timeout: float) -> None:
+        self._leases.check(self._claim)
+        balancer.leave(self._store.folder, hooks, release)
+
+    def rejoin_balancer(self, hooks: balancer.Hooks, timeout: float) -> None:
+        self._leases.check(self._claim)
+        balancer.rejoin(self._store.folder, self._store.load().release.id, hooks)
+
+    def switch(self, change: str) -> None:
+        with self._step() as transaction:
+            transaction.switch(change)
+            self._renew_site()
 
     def stop(self) -> None:
         with self._step() as transaction:
             transaction.stop()
-
-    def swap(self, change: str) -> None:
-        with self._step() as transaction:
-            transaction.swap(change)
-            self._site.renew(self._leases.check(self._claim))
 
     def start(self) -> None:
         with self._step() as transaction:
@@ -202,20 +322,24 @@ class Host:
     def commit(self, change: str, evidence: bytes | None) -> None:
         with self._step() as transaction:
             transaction.commit(change, evidence)
-            self._dismiss_guard()
 
-    def abort(self) -> bool:
+    def undo(self, stop: bool) -> list[str]:
         with self._step() as transaction:
-            return transaction.abort()
+            return transaction.undo(stop=stop)
 
-    def restore(self) -> list[str]:
+    def resume(self, start: bool) -> None:
         with self._step() as transaction:
-            return transaction.restore()
+            transaction.resume(start=start)
 
-    def close(self) -> None:
-        with self._step() as transaction:
-            transaction.close()
-            self._dismiss_guard()
+    def set_stopped(self, stopped: bool) -> None:
+        """Whether the server stays down, across reboots too."""
+        with self._step():
+            self._store.save(replace(self._store.load(), stopped=stopped))
+
+    def remove_runtimes(self) -> None:
+        with self._step():
+            known = [change.release.launch.runtime for change in self._store.load().changes()]
+            runtimes.remove_others(self._store.folder, [], [*filter(None, known)])
 
     @contextmanager
     def _step(self) -> Iterator[Transaction]:
@@ -223,23 +347,57 @@ class Host:
             self._leases.check(self._claim)
             yield self._transaction
 
-    def _service(self) -> Service:
-        if self._transaction.service is None:
-            raise AgentError("the inventory gives this host no vllm_service")
-        return self._transaction.service
+    def _site(self, launch: Launch | None = None) -> Site:
+        return self._transaction.site(launch or self._store.load().release.launch)
 
-    def _install_gate(self) -> None:
-        if self._bundle and isinstance(self._site, DirectorySite):
-            gate.install(self._store, self._site, self._bundle)
+    def _service(self, launch: Launch | None = None) -> Service:
+        if service := self._transaction.service(launch or self._transaction.current().launch):
+            return service
+        raise AgentError("this host has no release yet, and no vllm_service")
+
+    def _note_progress(self, text: str) -> None:
+        self._progress = text
+
+    def _renew_site(self) -> None:
+        if self._store.phase() in ("swapped", "prepared"):
+            self._site(self._transaction.current().launch).renew(self._leases.check(self._claim))
+
+    def _install_gate(self, launch: Launch) -> None:
+        if (
+            self._bundle
+            and launch.service
+            and isinstance(site := self._site(launch), DirectorySite)
+        ):
+            gate.install(self._store, site, self._bundle)
 
     def _post_guard(self, change: Change) -> None:
         if self._bundle and self._claim:
             self._dismiss_guard()
-            orders = Orders(self._launch, str(self._store.folder), change.id)
+            state = self._store.load()
+            found = state.launch, state.changes()[0].site
             left = self._leases.check(self._claim).seconds_left()
-            self._guard = Guard(self._bundle, orders, left)
+            self._guard = Guard(
+                self._bundle, Orders(str(self._store.folder), change.id, found), left
+            )
 
     def _dismiss_guard(self) -> None:
         if self._guard:
             self._guard.dismiss()
             self._guard = None
+
+
+def _key(transaction: Transaction, launch: Launch) -> str:
+    """Of the install that the launch patches in place. The plan tells if there is none."""
+    with suppress(AgentError):
+        return "" if launch.runtime else transaction.site(launch).key
+    return ""
+
+
+def _found(transaction: Transaction, launch: Launch) -> tuple[Launch, str]:
+    """With no launch on record, the inventory's counts, unless the running process knows better."""
+    if isinstance(launch.service, ManagedSettings):
+        return Launch(vllm_python="", url=launch.url, listens=launch.listens), ""
+    launch = replace(launch, model=None, args={}, files={})
+    if (service := transaction.service(launch)) and (settings := service.running_settings()):
+        launch = replace(launch, service=settings)
+    return launch, transaction.site(launch).key

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from . import wire
 from .errors import Busy, Superseded
-from .services.procfs import boot_id
+from .procfs import boot_id
 from .store import locked
 
 

@@ -13,6 +13,9 @@ class Install:
     """Changes when another build of vLLM is installed, and not when it is patched."""
 
 
+NO_INSTALL = Install("", (0, 0), None, "")
+
+
 @dataclass(frozen=True)
 class FileChange:
     """One file's change of hash. None stands for no file."""

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from . import procfs
 from .messages import Call, HttpReply, Reading, Replay
-from .services import procfs
 
 Send = Callable[[str, bytes | None, float], HttpReply]
 """Takes a path, a body and a timeout."""

@@ -1,4 +1,7 @@
-"""How a server is started. It is stored with each release, so an undo needs no inventory."""
+"""How a server is started. It is stored with each release, so an undo needs no inventory.
+
+A field with `compare=False` makes no difference to the server that runs, so needs no restart.
+"""
 
 import os
 import re
@@ -13,13 +16,13 @@ _CONTAINER_NAME = r"[A-Za-z0-9*][A-Za-z0-9_.*-]*"
 
 @dataclass(frozen=True, kw_only=True)
 class RestartSettings:
-    stop_timeout: float = 30
+    stop_timeout: float = field(default=30, compare=False)
     """Seconds between asking the server to stop and killing it."""
-    free_memory_gib: float | None = None
+    free_memory_gib: float | None = field(default=None, compare=False)
     """Start only once this much is available. By default, once the old server's has returned."""
-    memory_timeout: float = 120
+    memory_timeout: float = field(default=120, compare=False)
     """Seconds to wait for memory at the most; the start is then tried anyway."""
-    drop_caches: bool = False
+    drop_caches: bool = field(default=False, compare=False)
     """Drop the page cache before each start, for a server that counts it as used memory."""
 
     def __post_init__(self) -> None:
@@ -52,7 +55,7 @@ class SystemdSettings(RestartSettings):
     """`user` is a unit of `systemctl --user`."""
     sudo: bool = False
     """Run only systemctl and journalctl as root, by a sudo that needs no password."""
-    log_file: str | None = None
+    log_file: str | None = field(default=None, compare=False)
     """Where the unit writes its output, if not to the journal."""
 
     def __post_init__(self) -> None:
@@ -70,7 +73,7 @@ class ContainerSettings(RestartSettings):
     name: str
     command: str | None = None
     """A line of shell that runs the server by `docker exec`, if the container itself doesn't."""
-    container_log: str | None = None
+    container_log: str | None = field(default=None, compare=False)
     """A file in the container where the server logs, if not to `docker logs`."""
 
     def __post_init__(self) -> None:
@@ -89,20 +92,20 @@ class CommandSettings(RestartSettings):
     kind: Literal["command"]
     start: str | None = None
     """A line of shell, which may return or stay. A worker that its head starts has none."""
-    stop: str | None = None
+    stop: str | None = field(default=None, compare=False)
     """Without it, sparkctl stops `container` and what `start` left running."""
-    status: str | None = None
+    status: str | None = field(default=None, compare=False)
     """Exits 0 while the server runs or loads. Not needed with `container`."""
     cwd: str | None = None
     env: dict[str, str] = field(default_factory=dict, repr=False)
     """Added to the environment of these commands."""
     container: str | None = None
     """The name of the container that serves; `*` stands for any text."""
-    log_file: str | None = None
+    log_file: str | None = field(default=None, compare=False)
     """A file on the host where the server logs, if not to `docker logs` or `start`'s output."""
-    container_log: str | None = None
+    container_log: str | None = field(default=None, compare=False)
     """The same, for a file in the container."""
-    log_command: str | None = None
+    log_command: str | None = field(default=None, compare=False)
     """The same, for a command that prints the whole log and returns."""
     image: str | None = None
     """The image of a throwaway container. Releases then reach it through `mod_dir`."""
@@ -157,7 +160,7 @@ class ManagedSettings(RestartSettings):
 
     kind: Literal["managed"]
     env: dict[str, str] = field(default_factory=dict, repr=False)
-    boot: bool = True
+    boot: bool = field(default=True, compare=False)
     """Start it again after a crash or a reboot."""
     mounts: tuple[str, ...] = ()
     """HOST:CONTAINER[:ro], for a runtime that is an image."""
@@ -207,18 +210,34 @@ class Launch:
     runtime: Runtime | None = None
     """None for an install that is there, which is patched in place."""
     model: str | None = None
+    revision: str | None = None
+    """The commit that the model's weights were pinned to."""
     args: dict[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
     """Each flag's words, by its name."""
     files: dict[str, str] = field(default_factory=dict)
     """The blob of each of the play's `files`, by its path."""
     compile_cache: str = field(default="", compare=False)
     """Its own folder under cache_root/sparkctl, if it has one."""
+    api_key: str | None = field(default=None, repr=False, compare=False)
+    secret_keys: tuple[str, ...] = field(default=(), compare=False)
+    """Those of `env.NAME` and `args.NAME` that the play looked up, whatever they are called."""
+
+    @property
+    def install(self) -> str:
+        """Two launches with the same value serve from the same install."""
+        service, place = self.service, None
+        if isinstance(service, CommandSettings) and service.image:
+            place = ascii(service)
+        elif isinstance(service, CommandSettings | ContainerSettings):
+            place = service.container
+        return ascii((self.vllm_python, self.runtime and self.runtime.location, place))
 
     @property
     def arguments(self) -> list[str]:
         """What follows `vllm serve`, and what a user's own start line gets as "$@"."""
         model = [os.path.expanduser(self.model)] if self.model else []
-        return [*model, *(word for words in self.args.values() for word in words)]
+        args = self.args | ({"revision": ("--revision", self.revision)} if self.revision else {})
+        return [*model, *(word for words in args.values() for word in words)]
 
     def files_folder(self, state_folder: Path) -> Path:
         """Holds the play's `files` from the moment that the release is staged."""

@@ -1,26 +1,29 @@
 """What a host remembers: `state.json`. docs/state.md describes the format."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from typing import Any
 
-from . import wire
-from .errors import AgentError
 from .messages import FileChange
+from .settings import Launch
 
-FORMAT = 1
+FORMAT = 2
 KEPT_RECORDS = 20
+FOUND = "found"
+"""As `previous`: the server that ran before the first release, by `State.launch`."""
 
 
 @dataclass(frozen=True)
 class Release:
+    """A whole server: the files that are patched, and how it is started."""
+
     id: str
     files: tuple[FileChange, ...] = ()
     """From pristine."""
     patchsets: tuple[str, ...] = ()
-    recipe: str | None = None
-    """The blob from which a controller can compose it again."""
+    patches: str | None = None
+    """The blob from which a controller can compose its files again."""
+    launch: Launch = Launch()  # noqa: RUF009 - frozen
 
 
 STOCK = Release("stock")
@@ -32,25 +35,30 @@ class Change:
     """The same on every rank of a unit."""
     action: str
     by: str
+    host: str = ""
+    """What the inventory called this server."""
+    site: str = ""
+    """The key of the install that the release goes into."""
     identity: str
-    """Of the install that it was planned against."""
+    """Of the build that was in that install."""
     release: Release
     moves: tuple[FileChange, ...]
     """From the files that were there."""
+    vacated: tuple[FileChange, ...] = ()
+    """Takes the former release out of its install, if this one goes into another."""
     previous: str | None
-    """Where a rollback leads from here: a change's id, "stock", or nowhere."""
+    """Where a rollback leads from here: a change's id, "stock", FOUND, or nowhere."""
     was_running: bool = False
     cluster: str | None = None
-    selection: str = ""
-    """A hash of the names of all the hosts that its run had selected."""
     folders: tuple[str, ...] = ()
     """Those that this change or an earlier one made, and that go again once they are empty."""
 
     def blobs(self) -> Iterator[str]:
-        for move in (*self.release.files, *self.moves):
+        for move in (*self.release.files, *self.moves, *self.vacated):
             yield from filter(None, (move.old, move.new))
-        if self.release.recipe:
-            yield self.release.recipe
+        yield from self.release.launch.files.values()
+        if self.release.patches:
+            yield self.release.patches
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,8 @@ class Record:
     """The start of the service that was checked."""
     evidence: str | None = None
     """The blob that holds the checks' measurements."""
+    inputs: tuple[tuple[str, str], ...] = ()
+    """The hash of each file outside the release that this start depended on, such as its unit."""
 
 
 @dataclass(frozen=True)
@@ -76,9 +86,13 @@ class Pending:
 class State:
     format: int = FORMAT
     sequence: int = 0
+    launch: Launch = Launch()  # noqa: RUF009 - frozen
+    """Of what served before the first release."""
     history: tuple[Record, ...] = ()
     """Oldest first. The last is the committed release."""
     pending: Pending | None = None
+    stopped: bool = False
+    """By `sparkctl stop`, so nothing may start the server by itself."""
 
     @property
     def committed(self) -> Record | None:
@@ -86,7 +100,9 @@ class State:
 
     @property
     def release(self) -> Release:
-        return self.history[-1].change.release if self.history else STOCK
+        if self.history:
+            return self.history[-1].change.release
+        return replace(STOCK, launch=self.launch)
 
     def find(self, change: str | None) -> Record | None:
         return next((record for record in self.history if record.change.id == change), None)
@@ -96,30 +112,37 @@ class State:
         # However often one release is restarted, the way back from it stays open.
         way_back = self.find(record.change.previous)
         history = (way_back, *recent) if way_back and way_back not in recent else recent
-        return replace(self, sequence=self.sequence + 1, history=history, pending=None)
+        sequence = self.sequence + 1
+        return replace(self, sequence=sequence, history=history, pending=None, stopped=False)
 
-    def entries(self) -> list[Record | Pending]:
-        return [*self.history, *filter(None, [self.pending])]
+    def with_launch(self, launch: Launch, host: str = "") -> "State":
+        """The committed release with other settings, of the kind that need no restart."""
+        if not (record := self.committed):
+            return replace(self, launch=launch)
+        release = replace(self.release, launch=launch)
+        change = replace(record.change, release=release, host=host or record.change.host)
+        return replace(self, history=(*self.history[:-1], replace(record, change=change)))
+
+    def changes(self) -> list[Change]:
+        return [entry.change for entry in (*self.history, self.pending) if entry]
 
     def blobs(self) -> set[str]:
-        entries = self.entries()
+        entries = filter(None, (*self.history, self.pending))
         evidence = {entry.evidence for entry in entries if entry.evidence}
-        return evidence.union(*(entry.change.blobs() for entry in entries))
+        return evidence.union(*(change.blobs() for change in self.changes()))
 
 
-@lru_cache(maxsize=2)  # every step reads the file anew, and it seldom changes
-def parse(data: bytes, where: str) -> State:
-    try:
-        document = json.loads(data)
-        if document["format"] > FORMAT:
-            raise AgentError(
-                f"{where} has format {document['format']}, and this sparkctl knows {FORMAT}; "
-                "nothing was touched. Upgrade sparkctl"
-            )
-        state: State = wire.decode(State, document)
-    except (ValueError, LookupError, TypeError) as error:
-        raise AgentError(
-            f"{where} is unreadable ({error}); nothing was touched. "
-            "Put back a copy of it, or reinstall vLLM and remove its folder"
-        ) from error
-    return state
+def launch_owners(document: dict[str, Any]) -> list[dict[str, Any]]:
+    """The parts of a state's JSON that have a launch."""
+    entries = filter(None, [*document["history"], document["pending"]])
+    return [document, *(entry["change"]["release"] for entry in entries)]
+
+
+def from_format_1(document: dict[str, Any], launch: object, site: str) -> None:
+    """Format 1 had one install and no launch, so all its releases get those that are there now."""
+    document.update(format=FORMAT, launch=launch)
+    for entry in filter(None, [*document["history"], document["pending"]]):
+        change, release = entry["change"], entry["change"]["release"]
+        change.pop("selection", None)
+        change["site"] = site
+        release.update(patches=release.pop("recipe"), launch=launch)

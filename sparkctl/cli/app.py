@@ -15,6 +15,7 @@ from sparkctl.cli.doctor import doctor
 from sparkctl.cli.history import history
 from sparkctl.cli.hosts import hosts
 from sparkctl.cli.init import init
+from sparkctl.cli.lifecycle import start, stop
 from sparkctl.cli.logs import logs
 from sparkctl.cli.output import open_standard_streams, print_json, say
 from sparkctl.cli.plan import plan
@@ -49,10 +50,10 @@ def _top(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Roll patches and kernels out to vLLM hosts, prove that they work, or roll back."""
+    """Roll a release out to vLLM hosts, prove that it works, or roll back."""
 
 
-for command in (plan, rollout, verify, rollback, status, history, logs, runs, trace):
+for command in (plan, rollout, verify, rollback, stop, start, status, history, logs, runs, trace):
     app.command()(command)
 app.command()(record)
 app.command()(hosts)

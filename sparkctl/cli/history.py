@@ -8,7 +8,7 @@ from sparkctl.cli.output import print_json, say
 from sparkctl.cli.selecting import selection
 
 if TYPE_CHECKING:
-    from sparkctl.deploy.history import Entry
+    from sparkctl.commands.status import Entry
 
 
 def history(
@@ -23,7 +23,7 @@ def history(
     """List each host's releases, newest first. -v shows the evidence of all of them."""
     from sparkctl import api
     from sparkctl.cli.views.layout import show_prose
-    from sparkctl.cli.views.report import show_failures, show_verdicts
+    from sparkctl.cli.views.report import show_differences, show_failures, show_verdicts
 
     answers = api.history(selection(playbook, hosts, inventory, extra_vars, forks))
     if as_json:
@@ -33,6 +33,7 @@ def history(
             say(host if found.releases else f"{host}: stock, never changed", "bold")
             for age, entry in enumerate(found.releases):
                 show_prose("  " if age else "* ", _headline(entry), hang=16)
+                show_differences(entry.differences, "    ")
                 if verbose or not age:
                     show_verdicts(entry.checks, indent=4, tables=bool(verbose))
         show_failures(answers)

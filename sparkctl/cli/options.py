@@ -55,3 +55,7 @@ Restart = Annotated[
 Page = Annotated[
     Path | None, typer.Option("--report", metavar="FILE.html", help="Write the run as a web page.")
 ]
+NoWayBack = Annotated[
+    bool,
+    typer.Option("--no-way-back", help="Stop a server that could not be started again as it is."),
+]

@@ -21,6 +21,7 @@ def plan(
     image: Image = None,
     overwrite: options.Overwrite = False,
     restart: options.Restart = False,
+    no_way_back: options.NoWayBack = False,
     page: options.Page = None,
     forks: options.Forks = None,
     verbose: options.Verbose = 0,
@@ -32,7 +33,9 @@ def plan(
 
     chosen = selection(playbook, hosts, inventory, extra_vars, forks)
     reporting = ReportOptions(verbose=verbose, as_json=as_json, page=page, diff=diff)
-    run = partial(api.plan, chosen, overwrite=overwrite, restart=restart, image=image)
+    run = partial(
+        api.plan, chosen, overwrite=overwrite, restart=restart, no_way_back=no_way_back, image=image
+    )
     run_and_report(
         lambda view: run(diff=reporting.needs_diff, observer=view), reporting, brief=True
     )

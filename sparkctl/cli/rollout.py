@@ -20,6 +20,9 @@ Accept = Annotated[
     list[str] | None,
     typer.Option("--accept", metavar="CHECK", help="Let this check's failure through."),
 ]
+Upgrade = Annotated[
+    bool, typer.Option("--upgrade", help="Move on to the newest image, packages and weights.")
+]
 Check = Annotated[bool, typer.Option("--check", "--dry-run", "-C", help="Only plan.")]
 
 
@@ -34,6 +37,8 @@ def rollout(
     diff: options.Diff = False,
     overwrite: options.Overwrite = False,
     restart: options.Restart = False,
+    no_way_back: options.NoWayBack = False,
+    upgrade: Upgrade = False,
     page: options.Page = None,
     forks: options.Forks = None,
     verbose: options.Verbose = 0,
@@ -41,7 +46,7 @@ def rollout(
 ) -> None:
     """Put the playbook's release on its hosts, or roll back.
 
-    It plans on every host, then goes wave by wave: swap, restart, check, commit.
+    It plans on every host, then goes wave by wave: restart, check, commit.
     """
     from sparkctl import api
     from sparkctl.cli.views.run import ReportOptions, run_and_report
@@ -54,10 +59,17 @@ def rollout(
         command = (
             api.plan
             if check
-            else partial(api.rollout, yes=yes or partial(_ask, view), accept=accepted)
+            else partial(
+                api.rollout, yes=yes or partial(_ask, view), accept=accepted, upgrade=upgrade
+            )
         )
         return command(
-            chosen, diff=reporting.needs_diff, overwrite=overwrite, restart=restart, observer=view
+            chosen,
+            diff=reporting.needs_diff,
+            overwrite=overwrite,
+            restart=restart,
+            no_way_back=no_way_back,
+            observer=view,
         )
 
     run_and_report(run, reporting, brief=check)

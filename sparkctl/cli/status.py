@@ -49,6 +49,8 @@ def _row(host: str, found: "Status") -> list[tuple[str, str]]:
         server = ("down", "red")
     if found.pending:
         files = ("pending", "yellow")
+    elif found.release == "unknown":
+        files = ("patched", "red")
     else:
         files = ("drift", "red") if found.drift else ("intact", "")
     names = " ".join(found.patchsets) or "-"
@@ -57,11 +59,9 @@ def _row(host: str, found: "Status") -> list[tuple[str, str]]:
 
 
 def _notes(found: "Status", verbose: int) -> list[str]:
-    settle = "its controller is gone: `sparkctl rollout` or `sparkctl rollback` settles it"
     notes = [
         *found.notes,
         found.holder,
-        settle if found.needs_attention else None,
         f"its state is in {found.state_dir}" if verbose else None,
     ]
     return [*filter(None, notes)]

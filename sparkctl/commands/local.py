@@ -19,13 +19,13 @@ from sparkctl.agent.store import LOCK_PATIENCE, Store, locked
 from sparkctl.agent.transaction import Transaction
 from sparkctl.errors import Refused
 from sparkctl.patching import Composition, DirectoryTree, PatchSet, Tree
-from sparkctl.release.drift import Footprint
-from sparkctl.release.route import (
-    Route,
+from sparkctl.release.drift import Drift
+from sparkctl.release.transition import (
+    Transition,
     refuse_hand_edits,
-    route_to_composed,
-    route_to_stored,
-    stored_recipe,
+    stored_patches,
+    to_composed,
+    to_stored,
 )
 from sparkctl.release.tree import PristineTree
 from sparkctl.transport.client import P, R, Verb
@@ -63,8 +63,8 @@ def applied_to(root: Path) -> Applied:
             )
         return Applied(
             PristineTree(install, current),
-            stored_recipe(install, install.survey.state.release).patchsets,
-            Footprint(install.survey).paths("drifted"),
+            stored_patches(install, install.survey.state.release).patchsets,
+            Drift.of(install.survey).paths("drifted"),
         )
 
 
@@ -73,61 +73,64 @@ def apply(
 ) -> tuple[Composition, Changed]:
     """Add to what is applied. A composition that is refused changes nothing."""
     with _settled(root) as install:
-        recipe = stored_recipe(install, install.survey.state.release).plus(*patchsets)
-        composition = recipe.compose(PristineTree(install, install.current))
+        patches = stored_patches(install, install.survey.state.release).plus(*patchsets)
+        composition = patches.compose(PristineTree(install, install.current))
         if composition.refused:
             return composition, Changed()
-        route = route_to_composed(install, recipe, composition)
-        return composition, install.take(route, "apply", overwrite)
+        way = to_composed(install, Drift.of(install.survey), Launch(), patches, composition)
+        return composition, install.take(way, "apply", overwrite)
 
 
 def revert(root: Path, *, overwrite: bool = False) -> Changed:
     with _settled(root) as install:
-        return install.take(route_to_stored(install, STOCK, None), "revert", overwrite)
+        return install.take(
+            to_stored(install, Drift.of(install.survey), STOCK, None), "revert", overwrite
+        )
 
 
 class _Install:
     def __init__(self, current: DirectoryTree) -> None:
         self.current = current
         located = {"root": str(current.root), "python_version": current.python_version}
+        self._site = DirectorySite(sys.executable, located)
         self._store = Store(current.root / _STATE)
-        self._transaction = Transaction(self._store, DirectorySite(sys.executable, located), None)
+        self._store.found = lambda: (Launch(), self._site.key)
+        self._transaction = Transaction(self._store, sites=lambda launch, folder: self._site)
         self._host = Host()
-        self._host.attach(Launch(), self._transaction)
+        self._host.attach(self._transaction)
         self.survey = self._host.survey()
 
     def call(self, verb: Verb[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         with _as_refusals():
             return verb(self._host, *args, **kwargs)
 
-    def take(self, route: Route, action: str, overwrite: bool) -> Changed:
+    def take(self, way: Transition, action: str, overwrite: bool) -> Changed:
         if not overwrite:
-            refuse_hand_edits(self, route)
-        if not route.moves and route.release.id == self.survey.state.release.id:
+            refuse_hand_edits(self, way)
+        if not way.moves and way.release.id == self.survey.state.release.id:
             return Changed()
         change = Change(
             id=secrets.token_hex(6),
             action=action,
             by="patchset",
+            site=self._site.key,
             identity=self.survey.install.identity,
-            release=route.release,
-            moves=route.moves,
+            release=way.release,
+            moves=way.moves,
             previous=None,
         )
         transaction = self._transaction
         self._store.create()
-        transaction.stage(change, self.survey.state.sequence, change.id, [*route.contents.values()])
-        copies = transaction.keep_copies(change, route.kept)
-        transaction.stop()
-        transaction.swap(change.id)
+        transaction.stage(change, self.survey.state.sequence, change.id, [*way.contents.values()])
+        copies = transaction.keep_copies(change, way.kept)
+        transaction.switch(change.id)
         transaction.commit(change.id, None)
-        return Changed([move.path for move in route.moves], copies if route.kept else None)
+        return Changed([move.path for move in way.moves], copies if way.kept else None)
 
     def settle(self) -> None:
         """Undo a change that was cut short. A pristine tree keeps nothing but rescued copies."""
-        if self._transaction.abort():
-            self._transaction.restore()
-        self._transaction.close()
+        self._transaction.undo()
+        self._transaction.resume(start=False)
         if not self._store.load().release.files and self._store.folder.exists():
             self._forget()
         self.survey = self._host.survey()
@@ -135,12 +138,13 @@ class _Install:
     def _forget(self) -> None:
         folder = self._store.folder
         (folder / "state.json").unlink(missing_ok=True)
-        shutil.rmtree(folder / "blobs", ignore_errors=True)
+        for name in ("blobs", "launches"):
+            shutil.rmtree(folder / name, ignore_errors=True)
         for leftover in filter(Path.is_file, folder.iterdir()):
             leftover.unlink()
         with suppress(OSError):
             folder.rmdir()
-        self._transaction.site.discard()
+        self._site.discard()
 
 
 @contextmanager

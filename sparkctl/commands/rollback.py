@@ -1,147 +1,194 @@
 """`rollback`: a former release, from each host's own copy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 
-from sparkctl.agent.state import STOCK, Record, Release, State
+from sparkctl.agent.hashing import digest
+from sparkctl.agent.host import Host
+from sparkctl.agent.settings import ManagedSettings
+from sparkctl.agent.state import FOUND, STOCK, Record, Release, State
 from sparkctl.checks import CHECK_NAMES
-from sparkctl.commands.way_back import already_back, is_spent, previous_change
-from sparkctl.deploy.deployment import Attempt
+from sparkctl.deploy import building
+from sparkctl.deploy.deployment import Deployment
 from sparkctl.deploy.fleet import Fleet, fleet_of
-from sparkctl.deploy.history import stored_evidence
 from sparkctl.deploy.link import Link
-from sparkctl.deploy.planning import Options, Plan, Planner
-from sparkctl.deploy.recovery import Recovered, Recovery
+from sparkctl.deploy.planning import Options, Plan, Planner, refuse_unaccounted
+from sparkctl.deploy.recovery import Recovered, Recovery, Stuck
 from sparkctl.deploy.run import Run
-from sparkctl.deploy.undo import conclude_stuck
 from sparkctl.deploy.unit import Unit
-from sparkctl.deploy.waves import run_waves
+from sparkctl.deploy.waves import forget_turns, run_waves
 from sparkctl.errors import Refused, SparkctlError
-from sparkctl.project.selection import served_units
-from sparkctl.release.drift import Footprint
-from sparkctl.release.route import Route, route_to_stored, stored_recipe, stored_secrets
+from sparkctl.project.selection import served_units, todays_launches
+from sparkctl.release.drift import Drift
+from sparkctl.release.keys import release_id, with_compile_cache, with_secrets_of
+from sparkctl.release.patches import Patches
+from sparkctl.release.transition import Transition, install_for, to_stored, way_back
 
 _SHORTEST_ID = 4
-_NO_EARLIER = "it has no earlier release"
-_BACK_ALREADY = "it has the release that the others return to, so it stays"
+_GOING_BACK = ("rollback", "revert")
 
 
-def transact(plan: Plan) -> Attempt:
+def deploy(deployment: Deployment, plan: Plan) -> None:
     """The server may be the reason for the rollback, so nothing waits to measure it first."""
-    head = plan.unit.head
-    with Attempt(plan, "rollback") as attempt:
-        baseline = stored_evidence(head, head.survey.state.committed)
-        attempt.stage()
-        attempt.stop()
-        attempt.swap()
-        attempt.start()
-        attempt.commit(attempt.check(baseline, accept=CHECK_NAMES))
-    return attempt
+    try:
+        deployment.build(plan)
+        deployment.withdraw()
+        deployment.switch()
+        deployment.await_health()
+        deployment.commit(deployment.check(None, accept=CHECK_NAMES))
+    except Exception as error:
+        deployment.restore(error)
+    else:
+        deployment.rejoin()
 
 
 def roll_back(run: Run, options: Options, to: str | None) -> None:
-    planner = Planner(options)
-    with fleet_of(served_units(run.selection, whole=True), run) as fleet, Recovery() as recovery:
-        fleet.require_services()
-        fleet.each(recovery.settle, after=[Unit.connect])
-        staying = _staying(fleet, recovery.results) if to is None else set()
+    planner, recovery, committed = Planner(options), Recovery(), list[Unit]()
+    units = todays_launches(served_units(run.selection, whole=True), run.selection)
+    with fleet_of(units, run) as fleet:
+        turns: dict[Unit, set[str]] = {}
+
+        def note_turn(unit: Unit) -> None:
+            unit.each(Link.require_release)
+            turns[unit] = {link.survey.awaited_turn for link in unit.links} - {""}
+
+        fleet.each(recovery, after=[Unit.connect, note_turn])
+        staying = _staying(fleet, turns, recovery.results) if to is None else []
         moving = [unit for unit in fleet.units if unit not in staying]
         plans = fleet.each(lambda unit: _plan(unit, planner, to), moving)
-        if not fleet.has_problems:
-            _carry_out(fleet, plans)
+        if not fleet.failed:
+            for unit in (plan.unit for plan in plans if not plan.reason):
+                unit.conclude("unchanged")
+            committed = run_waves(fleet, [it for it in plans if it.reason], "rollback", deploy)
+        if not (fleet.failed or run.interrupted):  # the run that ended early is now undone
+            forget_turns([link for unit in turns if turns[unit] for link in unit.links], run.forks)
+        recovery.conclude(committed)
 
 
-def _carry_out(fleet: Fleet, plans: Sequence[Plan]) -> None:
-    for unit in (plan.unit for plan in plans if not plan.reason):
-        fleet.run.conclude(unit.names, "unchanged")
-    run_waves(fleet, [plan for plan in plans if plan.reason], transact, revert=False)
+# Which units go back
 
 
-def _staying(fleet: Fleet, recoveries: Mapping[Unit, Recovered | None]) -> set[Unit]:
-    """Conclude the units that have no step to take."""
-    sound = {unit: recoveries[unit] for unit in fleet.units if not unit.has_problems}
-    spent = {unit: each for unit, each in sound.items() if each and is_spent(each)}
-    for unit, recovered in spent.items():
-        if not recovered.troubles:
-            _conclude_settled(unit, recovered)
-    back = [unit for unit in already_back(sound) if unit not in spent]
-    at_the_end = [unit for unit in sound if unit not in spent and not _has_way_back(unit)]
-    if len(at_the_end) == len(fleet.units):
-        fleet.each(_refuse_at_the_end)
-        return {*at_the_end}
-    reasons = dict.fromkeys(back, _BACK_ALREADY) | dict.fromkeys(at_the_end, _NO_EARLIER)
-    for unit, reason in reasons.items():
-        unit.warn(reason)
-        unit.run.conclude(unit.names, "unchanged")
-    return {*spent, *reasons}
+def _staying(
+    fleet: Fleet, turns: Mapping[Unit, set[str]], recoveries: Mapping[Unit, Recovered | None]
+) -> list[Unit]:
+    """Conclude the units that take no step back, by what each noted of a run that ended early."""
+    units = [unit for unit in fleet.units if unit not in fleet.failed]
+    goes_on = {id(unit.play) for unit in units if "rollback" in turns[unit]}
+    staying = []
+    for unit in units:
+        recovered = recoveries[unit]
+        if recovered and recovered.finished == (recovered.change.action in _GOING_BACK):
+            fleet.each(lambda unit: _conclude_recovered(unit, recoveries[unit]), [unit])
+        elif id(unit.play) in goes_on and "rollback" not in turns[unit] and not recovered:
+            _leave(unit, "the rollback that ended early had no more to do here, so it stays")
+        elif "rollout" in turns[unit] and not recovered:
+            _leave(unit, "the rollout that ended early did not change it, so it stays")
+        elif not _has_way_back(unit) and any(map(_has_way_back, units)):
+            _leave(unit, "it has no earlier release")
+        else:
+            continue
+        staying.append(unit)
+    return staying
 
 
-def _conclude_settled(unit: Unit, recovered: Recovered) -> None:
+def _leave(unit: Unit, reason: str) -> None:
+    unit.warn(reason)
+    unit.conclude("unchanged")
+
+
+def _conclude_recovered(unit: Unit, recovered: Recovered | None) -> None:
+    """Settling the abandoned change was all the step back that the user asked for."""
+    assert recovered
     down = [link.name for link in unit.links if not link.survey.service.running]
-    if down and recovered.change.was_running:
-        hint = f"`sparkctl rollback --to {unit.head.survey.state.release.id}` starts it."
-        conclude_stuck(unit, SparkctlError(f"the server is down on {', '.join(down)}", hint))
-    else:
-        unit.run.conclude(unit.names, "rolled-back")
+    if down and recovered.change.was_running and not recovered.troubles:
+        raise Stuck(
+            SparkctlError(f"the server is down on {', '.join(down)}", "`sparkctl start` starts it.")
+        )
+    unit.conclude("rolled-back")
 
 
 def _has_way_back(unit: Unit) -> bool:
-    return any(previous_change(link.survey.state) for link in unit.links)
+    return any(_previous(link.survey.state) for link in unit.links)
 
 
-def _refuse_at_the_end(unit: Unit) -> None:
-    unit.step = "plan"
-    release = unit.head.survey.state.release.id
-    raise Refused(
-        f"it is on release {release}, and there is none before that",
-        "`sparkctl history` lists what `rollback --to` can return to.",
-    )
+def _previous(state: State) -> str | None:
+    return state.committed.change.previous if state.committed else None
+
+
+# Where they go
 
 
 def _plan(unit: Unit, planner: Planner, to: str | None) -> Plan:
     unit.begin("plan", "planning")
-    routes = unit.by_host(lambda link: _to_previous(link) if to is None else _to_named(link, to))
-    if len({route.release.id for route in routes.values()}) > 1:
-        targets = ", ".join(f"{host} to {route.release.id}" for host, route in routes.items())
+    hosts = unit.by_host(lambda link: _transition(link, planner, to))
+    if len({way.release.id for way in hosts.values()}) > 1:
+        targets = ", ".join(f"{host} to {way.release.id}" for host, way in hosts.items())
         raise Refused(f"the ranks would part ways: {targets}", "Name one release with --to.")
-    release = routes[unit.head.name].release
-    recipe = stored_recipe(unit.head, release)
-    unit.run.secrets.update(recipe.secrets, stored_secrets(unit.head))
-    return planner.admit(unit, routes, recipe.expectations(release))
+    release = hosts[unit.head.name].release
+    plan = planner.describe(unit, hosts, planner.patches_of(unit.head, release))
+    unit.each(lambda link: planner.refuse_hand_edits(link, hosts[link.name]))
+    if plan.reason:
+        unit.each(lambda link: link.call(Host.check_port, hosts[link.name].release.launch))
+    return replace(plan, no_way_back=[it for link in unit.links for it in link.survey.outdated])
 
 
-def _to_previous(link: Link) -> Route:
+def _transition(link: Link, planner: Planner, to: str | None) -> Transition:
     state = link.survey.state
-    if previous_change(state) in (STOCK.id, None):
-        return route_to_stored(link, STOCK, None)
-    record = state.find(previous_change(state))
-    if record is None:
+    refuse_unaccounted(Drift.of(link.survey))
+    name = to or _previous(state)
+    if name is None:
         raise Refused(
-            "the release before this one is no longer in the host's history",
-            "`sparkctl history` lists those that are, and `--to stock` always works.",
+            f"it is on release {state.release.id}, and there is none before that",
+            "`sparkctl history` lists what `rollback --to` can return to.",
         )
-    return route_to_stored(link, _usable(link, record), record.change.previous)
+    record, contents = None, {}
+    if name == STOCK.id:
+        release, patches = _unpatched(link, planner)
+        contents = {release.patches: patches.stored} if release.patches else {}
+    elif name == FOUND and not to:
+        release = replace(STOCK, launch=state.launch)
+    else:
+        record = _named(state, name) if to else _kept(state, name)
+        release = record.change.release
+    launch = with_secrets_of(release.launch, link.wanted)
+    found = building.find_runtime(link, launch) or building.build_runtime(link, launch, {})
+    release, install = replace(release, launch=found), install_for(link, found)
+    if record and release.files and record.change.identity != install.site.install.identity:
+        raise Refused(
+            f"release {release.id} was made for another build of vLLM, and its files would "
+            f"corrupt this one, {install.site.install.vllm_version}",
+            "`sparkctl rollout` composes one for this build; `--to stock` removes what is left.",
+        )
+    earlier = record.change.previous if record else None
+    previous = way_back(link.survey, release) if to else earlier
+    return replace(to_stored(link, install, release, previous), contents=contents)
 
 
-def _to_named(link: Link, name: str) -> Route:
-    release = STOCK if name == STOCK.id else _usable(link, _named(link.survey.state, name))
-    return route_to_stored(link, release, Footprint(link.survey).way_back_from(release))
+def _unpatched(link: Link, planner: Planner) -> tuple[Release, Patches]:
+    """The committed launch on the files that vLLM came with."""
+    release = link.survey.state.release
+    patches = Patches()
+    if isinstance(release.launch.service, ManagedSettings):
+        patches = planner.patches_of(link, release).changed(patchsets=(), waived=())
+    launch = with_compile_cache(release.launch, patches, STOCK.id, link.survey.install.identity)
+    blob = digest(patches.stored) if patches.env_in_launch else None
+    return Release(release_id(STOCK.id, launch, patches), patches=blob, launch=launch), patches
+
+
+def _kept(state: State, change: str) -> Record:
+    if record := state.find(change):
+        return record
+    raise Refused(
+        "the release before this one is no longer in the host's history",
+        "`sparkctl history` lists those that are, and `--to stock` always works.",
+    )
 
 
 def _named(state: State, name: str) -> Record:
-    latest = {record.change.release.id: record for record in state.history}
+    served = [record for record in state.history if record.change.release.launch.service]
+    latest = {record.change.release.id: record for record in served}
     begun = [id for id in latest if id.startswith(name) and len(name) >= _SHORTEST_ID]
     if name in latest or len(begun) == 1:
         return latest.get(name) or latest[begun[0]]
     known = ", ".join(dict.fromkeys([*reversed(latest), STOCK.id]))
     raise Refused(f"{name!r} names no single release in its history", f"It has: {known}.")
-
-
-def _usable(link: Link, record: Record) -> Release:
-    change = record.change
-    if change.release.files and change.identity != link.survey.install.identity:
-        raise Refused(
-            f"release {change.release.id} was made for another build of vLLM, and its files would "
-            f"corrupt this one, {link.survey.install.vllm_version}",
-            "`sparkctl rollout` composes one for this build; `--to stock` removes what is left.",
-        )
-    return change.release

@@ -11,7 +11,7 @@ from sparkctl.deploy.recovery import unsettled
 from sparkctl.deploy.run import Run
 from sparkctl.errors import BadInput, Refused
 from sparkctl.project.selection import Selection, served_units
-from sparkctl.release.drift import Footprint
+from sparkctl.release.drift import Drift
 from sparkctl.release.tree import PristineTree
 
 _FILES_A_REQUEST = 500
@@ -25,6 +25,8 @@ def settled_host(selection: Selection) -> Iterator[Link]:
             raise BadInput(f"--hosts must match one host, and matches {len(fleet.links)}")
         link = fleet.links[0]
         link.open()
+        if error := link.survey.site.error:
+            raise Refused(f"{link.name}: {error}")
         if pending := unsettled(link):
             raise Refused(f"{link.name}: {pending}")
         yield link
@@ -32,7 +34,7 @@ def settled_host(selection: Selection) -> Iterator[Link]:
 
 def copy_pristine(link: Link, destination: Path) -> None:
     tree = PristineTree(link)
-    paths = sorted({*link.call(Host.list_sources, "vllm"), *Footprint(link.survey).pristine()})
+    paths = sorted({*link.call(Host.list_sources, "vllm"), *Drift.of(link.survey).pristine()})
     for first in range(0, len(paths), _FILES_A_REQUEST):
         for path, content in tree.read(paths[first : first + _FILES_A_REQUEST]).items():
             if content is not None:

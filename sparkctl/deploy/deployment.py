@@ -1,31 +1,37 @@
-"""One unit's transaction. Leaving the `with` block without a commit undoes it."""
+"""Takes one unit to another release, step by step, or back to the one that it had."""
 
 import secrets
 import zlib
 from collections.abc import Collection
 from contextlib import suppress
-from functools import lru_cache
-from types import TracebackType
-from typing import TYPE_CHECKING
+from functools import lru_cache, partial
+from typing import Literal
 
 from sparkctl import checks
-from sparkctl.agent.host import Host
+from sparkctl.agent.host import Host, Staged
 from sparkctl.agent.state import Change
-from sparkctl.checks import Verdict
+from sparkctl.checks import Evidence, Verdict
+from sparkctl.deploy import recovery
 from sparkctl.deploy.link import Link
-from sparkctl.deploy.planning import Plan, refuse_foreign
+from sparkctl.deploy.planning import Plan
 from sparkctl.deploy.results import Outcome
 from sparkctl.deploy.run import Cancelled
-from sparkctl.deploy.server import UnitServer
-from sparkctl.deploy.undo import await_return, conclude_stuck, follow_rank_0, rejoin, undo
-from sparkctl.deploy.unit import underlying
-from sparkctl.errors import SparkctlError
-from sparkctl.release.drift import of_another_release, unserved
+from sparkctl.deploy.server import UnitServer, running_server
+from sparkctl.deploy.unit import Unit, stored_evidence, underlying
+from sparkctl.errors import Refused, SparkctlError
+from sparkctl.release.drift import Drift, wrongly_served
 from sparkctl.text import counted
 
-if TYPE_CHECKING:
-    from sparkctl.checks import Evidence
-
+Phase = Literal[
+    "planned",
+    "built",  # the release is staged beside the old server
+    "withdrawn",  # `before_stop` has run
+    "stopped",
+    "started",
+    "committed",
+    "restored",
+    "stuck",  # the undo failed
+]
 _LOG_LINES = 400
 _deflated = lru_cache(maxsize=256)(lambda content: zlib.compress(content, 1))  # once for a fleet
 
@@ -37,170 +43,254 @@ class CheckFailed(SparkctlError):
         return cls(message, next(filter(None, (verdict.hint for verdict in verdicts)), ""))
 
 
-class Attempt:
-    def __init__(self, plan: Plan, action: str, *, cancellable: bool = True) -> None:
-        self.plan, self.unit, self.action = plan, plan.unit, action
-        self.id = secrets.token_hex(6)
-        self.server = UnitServer(self.unit, cancellable=cancellable)
+class Deployment:
+    """Its steps raise. The caller ends it with `commit` and `rejoin`, or with `restore`."""
+
+    plan: Plan
+    """The latest that was built."""
+
+    def __init__(self, unit: Unit, action: str, *, cancellable: bool = True) -> None:
+        self.unit, self.action = unit, action
+        self.phase: Phase = "planned"
+        self.error: Exception | None = None
+        """What went wrong with this unit. Being cancelled for another's sake is not that."""
+        self.change_id = ""
         self.was_running = False
-        self.served = False
+        self.was_serving = False
         """Whether it answered before, and so must again after an undo."""
-        self.committed = False
         self._cancellable = cancellable
-        self._former_starts: dict[str, str | None] = {}
-        self._staged = self._disturbed = self._stopped = self._started = False
+        self._before: dict[str, Staged] = {}
+        self._version_before = b""
 
-    def __enter__(self) -> "Attempt":
-        return self
+    @property
+    def server(self) -> UnitServer:
+        """The one that runs now."""
+        if self.phase in ("started", "committed"):
+            return UnitServer(self.unit, self.plan.release.launch, cancellable=self._cancellable)
+        return running_server(self.unit, cancellable=self._cancellable)
 
-    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> bool:
-        if error is not None and not isinstance(error, Exception):
-            return False  # a second Ctrl-C leaves the rest to the guards
-        if error is not None:
-            self._explain(error)
-        if not self.committed:
-            self._undo(planned=error is None)
-        elif error is not None:
-            self.unit.run.conclude(self.unit.names, "needs-attention")
-        return isinstance(error, SparkctlError)
-
-    def measure_baseline(self, accept: Collection[str]) -> "Evidence | None":
-        if not (self.unit.head.survey.service.running and self.unit.play.checks.any_on):
-            return None
-        self._begin("baseline", "measuring the baseline")
-        return checks.measure_baseline(self.server, self.unit.play.checks, accept=accept)
-
-    def stage(self) -> None:
+    def build(self, plan: Plan) -> None:
+        """Put the release beside the server that runs. From now on each host can undo it alone."""
         self._begin("stage", "staging")
-        statuses = self.server.status()
-        self.unit.each(lambda link: refuse_foreign(statuses[link.name]))
-        self._former_starts = {host: status.start_id for host, status in statuses.items()}
-        self.was_running = any(status.running for status in statuses.values())
-        checked = self.unit.play.checks.any_on
-        self.served = self.was_running and (not checked or self.server.answers())
-        self._staged = True
-        self.unit.each(self._stage)
+        unit, self.plan, self.change_id = self.unit, plan, secrets.token_hex(6)
+        if self.phase != "planned":  # after `unload`
+            unit.each(self._stage)
+            return
+        self.phase = "built"
+        # A rank that is down must be started by an undo too, if the others run.
+        self.was_running = any(link.survey.service.running for link in unit.links[1:])
+        self.was_running |= len(unit.links) > 1 and unit.head.survey.service.running
+        self._before = unit.by_host(self._stage)
+        self.was_running |= any(staged.status.running for staged in self._before.values())
+        self.was_serving = self.was_running
+        if self.was_running and unit.play.checks.any_on:
+            server = self.server
+            self.was_serving = server.answers()
+            self._version_before = server.version() if self.was_serving else b""
 
-    def stop(self) -> None:
+    def withdraw(self) -> None:
+        """Leave the balancer, and let the requests in flight end."""
         play = self.unit.play
         if play.before_stop:
             self._begin("before_stop", "running before_stop")
-            self._disturbed = True
-            self.unit.run_hooks(play.before_stop, self.plan.release)
-        if play.drain and self.served:
+            self.phase = "withdrawn"
+        if play.before_stop or play.after_commit:
+            self.unit.leave_balancer(self.plan.release.id)
+        if play.drain and self.was_serving:
             self._begin("drain", "draining")
             if left := checks.drain(self.server, play.drain):
-                self.unit.warn(f"stopping with {counted(left, 'request')} still in flight")
+                self.unit.warn(f"going on with {counted(left, 'request')} still in flight")
+
+    def measure_baseline(self, accept: Collection[str]) -> Evidence | None:
+        if not (self.was_serving and self.unit.play.checks.any_on):
+            return None
+        self._begin("baseline", "measuring the baseline")
+        return checks.measure_baseline(
+            self.server,
+            self.unit.play.checks,
+            self.unit.workload,
+            accept=accept,
+            changed=self.plan.changed,
+        )
+
+    def switch(self, *, start: bool = True) -> None:
+        """Stop the old server on every rank, put the files in place, and start the new one."""
         self._begin("stop", "stopping")
-        self._disturbed = self._stopped = True
-        self.unit.stop()
+        self.phase = "stopped"
+        self.unit.each(lambda link: link.call(Host.switch, self.change_id))
+        if start:
+            self._begin("start", "starting")
+            self.phase = "started"
+            self.unit.start()
 
-    def swap(self) -> None:
-        self._begin("swap", "swapping files")
-        self.unit.each(lambda link: link.call(Host.swap, self.id))
-
-    def start(self, *, wait: bool = True) -> None:
+    def await_health(self, config: checks.ChecksConfig | None = None) -> None:
         """Returns once the new process has finished a request, on the release's files."""
-        self._begin("start", "starting")
-        self._started = True
-        self.unit.start()
-        config = self.unit.play.checks
-        if wait and config.any_on:
-            verdict = checks.await_health(self.server, config, replaces=self._former_starts)
-            self.unit.record(verdict)
-            if verdict.blocking:
-                raise CheckFailed.of(verdict)
-            self.unit.each(self._require_served)
+        config = config or self.unit.play.checks
+        if not config.any_on:
+            return
+        former = {host: staged.status.start_id for host, staged in self._before.items()}
+        verdict = checks.await_health(self.server, config, replaces=former)
+        self.unit.record(verdict)
+        if verdict.blocking:
+            raise CheckFailed.of(verdict)
+        self.unit.each(self._require_served)
 
-    def check(self, baseline: "Evidence | None", accept: Collection[str]) -> "Evidence | None":
-        config, expected = self.unit.play.checks, self.plan.expectations
+    def check(self, baseline: Evidence | None, accept: Collection[str]) -> Evidence | None:
+        """Without a baseline, it is compared with what the old release showed at its commit."""
+        unit, config, survey = self.unit, self.unit.play.checks, self.unit.head.survey
         if not config.any_on:
             return None
         self._begin("check", "checking")
-        self.unit.head.report.baseline = list(baseline.verdicts) if baseline else []
-        judgement = checks.judge(
-            self.server, config, expected, baseline, accept=accept, on_verdict=self.unit.record
+        is_stored = baseline is None
+        if is_stored and not Drift.of(survey).upgraded:
+            baseline = stored_evidence(unit.head, survey.state.committed)
+        unit.head.report.baseline = list(baseline.verdicts) if baseline else []
+        judge = partial(
+            checks.judge,
+            config=config,
+            expectations=self.plan.expectations,
+            baseline=baseline,
+            workload=unit.workload,
+            accept=accept,
+            on_verdict=unit.record,
+            changed=self.plan.changed,
+            stored=is_stored,
         )
+        judgement = judge(self.server)
+        if judgement.wants_second_start:
+            self.restart("starting again, since a first start can be slow")
+            self._begin("check", "timing the second start")
+            judgement = judge(self.server, earlier=judgement)
         if not judgement.passed:
             raise CheckFailed.of(*(each for each in judgement.verdicts if each.blocking))
-        return judgement.evidence.model_copy(update={"verdicts": (*self.unit.head.report.checks,)})
+        return judgement.evidence.model_copy(update={"verdicts": (*unit.head.report.checks,)})
 
-    def commit(self, evidence: "Evidence | None") -> None:
+    def restart(self, why: str) -> None:
+        """Start the pending release once more."""
+        self._begin("start", why)
+        self.unit.each(lambda link: link.call(Host.stop))
+        self.unit.start()
+        self.await_health()
+
+    def commit(self, evidence: Evidence | None) -> None:
         self._begin("commit", "committing")
+        is_running = self.phase == "started"
         try:
             self._commit(evidence.model_dump_json().encode() if evidence else None)
         except SparkctlError as error:
-            if not self._landed():
+            if not self._has_landed():
                 raise
             self.unit.warn(f"committed, after an error: {error.message}")
-        self.committed = True
+        self.phase = "committed"
         for link in self.unit.links:
-            link.report.release, link.report.running = self.plan.release, self._started
-        if self._started and self.unit.play.after_commit:
-            self.unit.begin("after_commit", "running after_commit")
-            self.unit.run_hooks(self.unit.play.after_commit, self.plan.release)
+            link.report.release, link.report.running = self.plan.release.id, is_running
+
+    def rejoin(self, outcome: Outcome = "committed") -> None:
+        """Let the committed release take traffic. If it can't, it stays all the same."""
+        unit = self.unit
+        try:
+            if unit.play.after_commit or any(link.survey.owes_rejoin for link in unit.links):
+                unit.begin("after_commit", "running after_commit")
+                unit.rejoin_balancer()
+        except SparkctlError as error:
+            self.error, outcome = error, "needs-attention"
+            unit.record_error(error)
+        unit.conclude(outcome)
+
+    def unload(self) -> None:
+        """Stop a candidate and put the old files back, but start nothing: another is built next."""
+        self.phase = "stopped"
+        left = self.unit.each(lambda link: link.call(Host.undo, True))
+        self.unit.each(Link.look)
+        if problems := [text for texts in left for text in texts]:
+            raise SparkctlError(problems[0])
+
+    def restore(self, cause: Exception | None = None) -> None:
+        """Bring back what served before, and see that it is the same. A trial ends so too.
+
+        A `cause` that is a bug is raised again afterwards.
+        """
+        reached = self.phase
+        if cause:
+            self._explain(cause)
+        try:
+            if reached != "planned":
+                self._undo("rolling back" if cause else "restoring the release")
+        except SparkctlError as error:
+            self.phase, self.error = "stuck", self.error or error
+            recovery.conclude_stuck(self.unit, error)
+        else:
+            self.phase = "restored"
+            self.unit.conclude(self._outcome_of_undo(reached, cause))
+        if cause and not isinstance(cause, SparkctlError):
+            raise cause
 
     def _begin(self, step: str, text: str) -> None:
         if self._cancellable:
             self.unit.run.raise_if_cancelled()
         self.unit.begin(step, text)
 
-    def _stage(self, link: Link) -> None:
-        route, survey = self.plan.routes[link.name], link.survey
+    def _stage(self, link: Link) -> Staged:
+        way, survey = self.plan.hosts[link.name], link.survey
         change = Change(
-            id=self.id,
+            id=self.change_id,
             action=self.action,
             by=self.unit.run.report.by,
-            identity=survey.install.identity,
-            release=route.release,
-            moves=route.moves,
-            previous=route.previous,
+            host=link.name,
+            site=way.install.site.key,
+            identity=way.install.site.install.identity,
+            release=way.release,
+            moves=way.moves,
+            vacated=way.vacated,
+            previous=way.previous,
             was_running=self.was_running,
             cluster=link.target.cluster,
-            selection=self.unit.run.selection_hash,
         )
-        contents = [*map(_deflated, route.contents.values())]
-        copies = link.call(Host.stage, change, survey.state.sequence, contents, route.kept)
+        contents = [*map(_deflated, way.contents.values())]
+        staged = link.call(
+            Host.stage, change, survey.state.sequence, contents, way.repairs, way.kept
+        )
         link.needs_unbroken_lease = True
-        if route.kept:
-            link.run.warn([link.name], f"copies of the files changed by hand are in {copies}")
+        if way.kept:
+            link.run.warn(
+                [link.name], f"copies of the files changed by hand are in {staged.copies}"
+            )
+        return staged
 
     def _require_served(self, link: Link) -> None:
-        files = self.plan.routes[link.name].release.files
+        files = self.plan.hosts[link.name].release.files
         served = link.call(Host.served_hashes, [move.path for move in files])
-        if others := of_another_release(files, served):
-            message = f"the server started with another release's {', '.join(others)}"
-            raise CheckFailed(message, link.survey.served_hint)
-        if missing := unserved(files, served):
-            message = f"the server started without the release's {', '.join(missing)}"
-            raise CheckFailed(message, link.survey.served_hint)
+        if wrong := wrongly_served(files, served):
+            hint = self.plan.hosts[link.name].install.site.served_hint
+            raise CheckFailed(f"the server that started {wrong}", hint)
 
     def _commit(self, evidence: bytes | None) -> None:
         """Rank 0's commit is the decision, so the others promise first to follow it."""
         unit, workers = self.unit, self.unit.links[1:]
-        unit.each(lambda link: link.call(Host.prepare, self.id, evidence), workers)
+        unit.each(lambda link: link.call(Host.prepare, self.change_id, evidence), workers)
         for link in unit.links:
             link.needs_unbroken_lease = False  # from here on, each host's record tells
         for ranks in ([unit.head], workers):
-            unit.each(lambda link: link.call(Host.commit, self.id, evidence), ranks)
+            unit.each(lambda link: link.call(Host.commit, self.change_id, evidence), ranks)
 
-    def _landed(self) -> bool:
+    def _has_landed(self) -> bool:
         with suppress(SparkctlError):
-            follow_rank_0(self.unit)
-            return self.unit.head.survey.state.find(self.id) is not None
+            recovery.follow_rank_0(self.unit)
+            return self.unit.head.survey.state.find(self.change_id) is not None
         return False
 
-    def _explain(self, error: Exception) -> None:
+    def _explain(self, cause: Exception) -> None:
         unit = self.unit
-        if isinstance(error, SparkctlError) and isinstance(underlying(error), Cancelled):
-            if self._disturbed:
-                unit.warn(f"giving up the change: {error.message}")
+        if isinstance(cancelled := underlying(cause), Cancelled):
+            if self.phase not in ("planned", "built"):
+                unit.warn(f"giving up the change: {cancelled.message}")
             return
-        if self.action == "rollout" and unit.play.on_failure == "rollback" and not self.committed:
+        self.error = cause
+        if self.action == "rollout" and unit.play.on_failure == "rollback":
             unit.run.cancel(f"{unit.head.name} failed")
-        if isinstance(error, SparkctlError):
-            unit.blame(error)
-        if self._started and not self.committed:
+        if isinstance(cause, SparkctlError):
+            unit.record_error(cause)
+        if self.phase == "started":
             unit.each(self._save_log)
 
     def _save_log(self, link: Link) -> None:
@@ -209,29 +299,41 @@ class Attempt:
         with suppress(SparkctlError):
             link.report.log = [*map(link.run.redact, link.call(Host.log_tail, _LOG_LINES))]
 
-    def _undo(self, *, planned: bool) -> None:
-        """A trial ends with an undo too, and that is no failure."""
-        unit = self.unit
-        try:
-            if self._staged:
-                self._restore("restoring the release" if planned else "rolling back")
-        except SparkctlError as error:
-            conclude_stuck(unit, error)
-        else:
-            stopped_short: Outcome = "refused" if unit.has_problems else "untouched"
-            undone: Outcome = "unchanged" if planned else "rolled-back"
-            unit.run.conclude(unit.names, undone if self._disturbed else stopped_short)
-
-    def _restore(self, text: str) -> None:
+    def _undo(self, text: str) -> None:
         unit = self.unit
         unit.begin("undo", text)
-        undone = undo(unit)
-        if unit.head.survey.state.find(self.id):
+        restarted, conflicts = recovery.undo(unit)
+        if unit.head.survey.state.find(self.change_id):
             raise SparkctlError("the release was committed after all", "Run the command again.")
-        if self._stopped and self.served:
-            await_return(unit)
-        if self._disturbed and self.served:
-            rejoin(unit)
+        was_down = restarted or self.phase in ("stopped", "started")  # a guard may have acted
+        if self.was_serving:
+            server = running_server(unit, cancellable=False)
+            if was_down:
+                recovery.await_return(unit, server)
+            if any(link.survey.owes_rejoin for link in unit.links):
+                unit.rejoin_balancer()
         unit.each(Link.look)
-        if undone.conflicts:
-            raise undone.conflicts[0]
+        if conflicts:
+            raise conflicts[0]
+        if self.was_serving and was_down:
+            self._require_as_before(server)
+
+    def _require_as_before(self, server: UnitServer) -> None:
+        differing = list(self.plan.no_way_back)
+        if self._version_before and server.version() != self._version_before:
+            differing.append("it answers with another version")
+        for host, now in self.unit.by_host(lambda link: link.call(Host.fingerprint)).items():
+            before = self._before[host].fingerprint if host in self._before else {}
+            differing += [
+                f"{name} differs" for name in before if now.get(name, before[name]) != before[name]
+            ]
+        if differing:
+            raise SparkctlError(f"the server runs again, but not as before: {differing[0]}")
+
+    def _outcome_of_undo(self, reached: Phase, cause: Exception | None) -> Outcome:
+        if cause is None:
+            return "unchanged"
+        is_refusal = type(underlying(cause)) is Refused
+        if reached in ("planned", "built") or (reached == "withdrawn" and is_refusal):
+            return "refused" if self.error else "untouched"
+        return "rolled-back"

@@ -7,9 +7,10 @@ from typing import TypeVar
 
 from sparkctl.deploy.link import Link
 from sparkctl.deploy.parallel import each
+from sparkctl.deploy.recovery import Stuck, conclude_stuck
 from sparkctl.deploy.run import Run
 from sparkctl.deploy.unit import Unit
-from sparkctl.errors import BadInput, SparkctlError
+from sparkctl.errors import SparkctlError
 from sparkctl.project.selection import Assignment
 
 R = TypeVar("R")
@@ -20,10 +21,8 @@ class Fleet:
         self.run = run
         self.units = [Unit(assignment, run) for assignment in assignments]
         self.links = [link for unit in self.units for link in unit.links]
-
-    @property
-    def has_problems(self) -> bool:
-        return any(unit.has_problems for unit in self.units)
+        self.failed: set[Unit] = set()
+        """One is enough to end a changing command before any server stops."""
 
     def each(
         self,
@@ -32,7 +31,7 @@ class Fleet:
         *,
         after: Sequence[Callable[[Unit], object]] = (),
     ) -> list[R]:
-        """For steps before any change. An error refuses its unit, which then has no result.
+        """For steps before any change. An error fails its unit, which then has no result.
 
         Each unit takes the steps in `after` first, and waits for no other unit between them.
         """
@@ -40,29 +39,29 @@ class Fleet:
         def attempt(unit: Unit) -> list[R]:
             try:
                 for step in after:
-                    if not unit.has_problems:
-                        step(unit)
-                return [] if unit.has_problems else [work(unit)]
+                    step(unit)
+                return [work(unit)]
             except SparkctlError as error:
-                unit.blame(error)
-                self.run.conclude(unit.names, "refused")
+                self.fail(unit, error)
                 return []
 
-        chosen = self.units if units is None else units
+        chosen = [it for it in (self.units if units is None else units) if it not in self.failed]
         return [*chain.from_iterable(each(chosen, attempt, self.run.forks))]
 
-    def hold(self, units: Sequence[Unit]) -> None:
-        """One host comes first, so that of two controllers one gets all and the other none."""
-        self.each(Unit.hold, sorted(units, key=lambda unit: unit.head.name)[:1])
-        if not self.has_problems:
-            self.each(Unit.hold, units)
+    def fail(self, unit: Unit, error: SparkctlError) -> None:
+        self.failed.add(unit)
+        if isinstance(error, Stuck):
+            conclude_stuck(unit, error.cause)
+        else:
+            unit.record_error(error)
+            unit.conclude("refused")
 
-    def require_services(self) -> None:
-        if bare := [link.name for link in self.links if link.target.launch.service is None]:
-            raise BadInput(
-                f"the inventory gives {bare[0]} no vllm_service, so nothing can restart it",
-                "`sparkctl doctor` finds the server and prints the lines to add.",
-            )
+    def hold(self, units: Sequence[Unit], turn: str = "") -> None:
+        """One host comes first, so that of two controllers one gets all and the other none."""
+        ordered = sorted(units, key=lambda unit: unit.head.name)
+        for some in (ordered[:1], ordered[1:]):
+            if not self.failed:
+                self.each(lambda unit: unit.hold(turn), some)
 
 
 @contextmanager

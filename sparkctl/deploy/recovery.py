@@ -1,14 +1,34 @@
-"""Deals with what another attempt has left on a unit, or is still doing there."""
+"""Ends a unit's pending change: after a failed check, a Ctrl-C, or another controller's death.
 
-from collections.abc import Sequence
+Each host undoes its own part. What takes a controller is the order among the ranks.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sparkctl.agent.host import Host
 from sparkctl.agent.state import Change
+from sparkctl.checks import await_health
 from sparkctl.deploy.link import Link
-from sparkctl.deploy.undo import NotStarted, await_return, conclude_stuck, rejoin, undo
+from sparkctl.deploy.server import UnitServer, running_server
 from sparkctl.deploy.unit import RankError, Unit
 from sparkctl.errors import Refused, SparkctlError
+from sparkctl.transport.pipe import Unreachable
+
+R = TypeVar("R")
+
+
+class Stuck(SparkctlError):
+    """The unit is neither as it was nor as it should be, so a person has to take over."""
+
+    def __init__(self, cause: SparkctlError) -> None:
+        super().__init__(cause.message, cause.hint)
+        self.cause = cause
+
+
+class NotStarted(RankError):
+    """The files are back. The change stays pending, so that the guard tries the start again."""
 
 
 @dataclass(frozen=True)
@@ -20,12 +40,104 @@ class Recovered:
     """Why the unit is not as it was before the change."""
 
 
-def refuse_busy(unit: Unit) -> None:
-    def check(link: Link) -> None:
-        if link.survey.holder:
-            raise Refused(f"busy: {link.survey.holder}", "Wait for that run to end.")
+class _Ranks:
+    """Those that can still be reached. Losing one must not keep the others from their undo."""
 
-    unit.each(check)
+    def __init__(self, unit: Unit) -> None:
+        self.unit = unit
+        self.links = list(unit.links)
+        self._lost: list[RankError] = []
+
+    def each(self, work: Callable[[Link], R]) -> dict[str, R]:
+        results = {}
+
+        def on_rank(link: Link) -> None:
+            try:
+                results[link.name] = work(link)
+            except Unreachable as error:
+                self._lost.append(RankError(link.name, error))
+                self.links.remove(link)
+
+        self.unit.each(on_rank, list(self.links))
+        return results
+
+    def follow_rank_0(self) -> None:
+        """Commit on the other ranks what rank 0 has committed."""
+        head = self.unit.head
+        self.each(Link.regain)
+        if head not in self.links:  # it may have committed, so the prepared must hold still
+            self.links = [link for link in self.links if link.survey.phase != "prepared"]
+            return
+
+        def follow(link: Link) -> None:
+            pending = link.survey.state.pending
+            if pending and head.survey.state.find(pending.change.id):
+                link.call(Host.commit, pending.change.id, None)
+                link.look()
+
+        self.each(follow)
+
+    def require_all(self) -> None:
+        if self._lost:
+            raise self._lost[0]
+
+
+def follow_rank_0(unit: Unit) -> None:
+    ranks = _Ranks(unit)
+    ranks.follow_rank_0()
+    ranks.require_all()
+
+
+def undo(unit: Unit) -> tuple[bool, list[RankError]]:
+    """Leave no change pending, or raise. It does not wait for the model.
+
+    Returns whether the server was started again, and the files that could not be put back.
+    """
+    ranks = _Ranks(unit)
+    ranks.follow_rank_0()
+    surveys = [link.survey for link in ranks.links]
+    was_running = any(it.state.pending and it.state.pending.change.was_running for it in surveys)
+    has_died = was_running and not all(survey.service.running for survey in surveys)
+    is_touched = has_died or any(survey.phase not in (None, "staged") for survey in surveys)
+    left = ranks.each(lambda link: link.call(Host.undo, is_touched and len(unit.links) > 1))
+    if not is_touched:
+        ranks.each(lambda link: link.call(Host.resume, False))
+    ranks.require_all()
+    if is_touched:
+        try:
+            unit.in_start_order(lambda link: link.call(Host.resume, was_running))
+        except RankError as failure:
+            raise NotStarted(failure.host, failure.error) from failure
+    conflicts = [RankError(host, SparkctlError(text)) for host in left for text in left[host]]
+    return is_touched and was_running, conflicts
+
+
+def await_return(unit: Unit, server: UnitServer) -> None:
+    """Wait until the restored server serves."""
+    unit.begin("undo", "waiting for the restored server")
+    verdict = await_health(server, unit.play.checks, replaces={})
+    if verdict.blocking:
+        if any(status.restarts for status in server.status().values()):
+            unit.each(lambda link: link.call(Host.stop))  # a restart loop can hang the machine
+        message = f"the former release did not come back: {verdict.summary}"
+        raise SparkctlError(message, verdict.hint)
+
+
+def conclude_stuck(unit: Unit, error: SparkctlError) -> None:
+    """Say exactly where each rank stands."""
+    unit.record_error(error)
+    for link in unit.links:
+        try:
+            link.look()
+        except SparkctlError as cause:
+            link.report.release = link.report.running = None
+            lost = isinstance(cause, Unreachable)
+            unit.run.conclude([link.name], "unknown" if lost else "needs-attention")
+        else:
+            unit.run.conclude([link.name], "needs-attention")
+
+
+# What another run has left, or is still doing
 
 
 def unsettled(link: Link) -> str:
@@ -41,36 +153,16 @@ def unsettled(link: Link) -> str:
 
 def refuse_unsettled(unit: Unit) -> None:
     """For commands that change nothing, and so can't recover."""
-    refuse_busy(unit)
+    unit.each(_refuse_busy)
     for link in unit.links:
         if pending := unsettled(link):
             hint = "Its controller is gone. `sparkctl rollout` or `sparkctl rollback` settles it."
-            unit.run.blame(link.name, unit.step, Refused(pending, hint))
-    if unit.has_problems:
-        unit.run.conclude(unit.names, "needs-attention")
+            raise Stuck(RankError(link.name, Refused(pending, hint)))
 
 
-class Recovery:
-    """Settles abandoned changes. An undo that went badly needs a person, or a later commit."""
-
-    def __init__(self) -> None:
-        self.results: dict[Unit, Recovered | None] = {}
-
-    def settle(self, unit: Unit) -> None:
-        self.results[unit] = _recover(unit)
-
-    def __enter__(self) -> "Recovery":
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        for unit, recovered in () if kind else self.results.items():
-            if recovered and recovered.troubles and unit.head.report.outcome != "committed":
-                conclude_stuck(unit, recovered.troubles[0])
-
-
-def _recover(unit: Unit) -> Recovered | None:
+def recover(unit: Unit) -> Recovered | None:
     """Returns None unless a change had gone far enough to touch the files or the server."""
-    refuse_busy(unit)
+    unit.each(_refuse_busy)
     pending = {link: each.change for link in unit.links if (each := link.survey.state.pending)}
     if not pending:
         return None
@@ -78,11 +170,10 @@ def _recover(unit: Unit) -> Recovered | None:
     unit.hold()
     unit.begin("recover", "settling an abandoned change")
     try:
-        troubles = _undo(unit)
+        troubles = _undo_abandoned(unit)
         unit.each(Link.look)
     except SparkctlError as error:
-        conclude_stuck(unit, error)
-        return None
+        raise Stuck(error) from error
     for link in unit.links:
         link.report.before = link.report.release
     if not found:
@@ -96,17 +187,37 @@ def _recover(unit: Unit) -> Recovered | None:
     return Recovered(pending[witness], finished, troubles)
 
 
-def _undo(unit: Unit) -> Sequence[SparkctlError]:
+class Recovery:
+    """Recovers units as a step of a command. One that went badly needs a person, or a commit."""
+
+    def __init__(self) -> None:
+        self.results: dict[Unit, Recovered | None] = {}
+
+    def __call__(self, unit: Unit) -> None:
+        self.results[unit] = recover(unit)
+
+    def conclude(self, committed: Sequence[Unit] = ()) -> None:
+        for unit, recovered in self.results.items():
+            if recovered and recovered.troubles and unit not in committed:
+                conclude_stuck(unit, recovered.troubles[0])
+
+
+def _refuse_busy(link: Link) -> None:
+    if link.survey.holder:
+        raise Refused(f"busy: {link.survey.holder}", "Wait for that run to end.")
+
+
+def _undo_abandoned(unit: Unit) -> Sequence[SparkctlError]:
     """A former release that does not serve is no reason to stop: the next may be the cure."""
     try:
-        undone = undo(unit)
+        restarted, conflicts = undo(unit)
     except NotStarted as error:
-        unit.each(lambda link: link.call(Host.close))
+        unit.each(lambda link: link.call(Host.resume, False))
         return [SparkctlError(f"the former release can't be started: {error.message}")]
     try:
-        if undone.restarted:
-            await_return(unit)
-            rejoin(unit)
+        if restarted:
+            await_return(unit, running_server(unit, cancellable=False))
+            unit.rejoin_balancer()
     except SparkctlError as error:
-        return [error, *undone.conflicts]
-    return undone.conflicts
+        return [error, *conflicts]
+    return conflicts

@@ -8,6 +8,7 @@ from pydantic_core import to_jsonable_python
 from sparkctl.checks import Verdict
 from sparkctl.errors import Exit
 from sparkctl.patching import State
+from sparkctl.release.keys import Difference
 
 Outcome = Literal[
     "untouched",  # the run ended before its turn
@@ -16,6 +17,8 @@ Outcome = Literal[
     "would-change",
     "committed",
     "rolled-back",
+    "stopped",
+    "started",
     "verified",
     "failed",  # a check of `verify`
     "needs-attention",  # it is neither as it was nor as it should be
@@ -62,6 +65,9 @@ class HostReport:
     running: bool | None = None
     reason: str = ""
     """Why it restarts."""
+    changes: list[str] = field(default_factory=list)
+    """The keys of the release that differ, such as `args.max-num-seqs`."""
+    differences: dict[str, Difference] = field(default_factory=dict)
     patchsets: dict[str, PatchSetReport] = field(default_factory=dict)
     off_record: list[str] = field(default_factory=list)
     """Files that differ from their wheel's RECORD, and are taken as the base."""

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from sparkctl.agent.hashing import digest
 from sparkctl.agent.redaction import redact
 from sparkctl.deploy.results import Event, EventKind, HostReport, Outcome, Problem, Report
 from sparkctl.errors import Exit, SparkctlError
@@ -35,23 +34,20 @@ class Run:
         self.report = Report(command=command, id=self.id, by=_operator(), started_at=time.time())
         self._observer = observer
         self._began = time.monotonic()
-        self._telling = threading.RLock()
+        self._emitting = threading.RLock()
         self._cancelled = ""
         self._abandoned = False
+        self.interrupted = False
 
-    @property
-    def selection_hash(self) -> str:
-        return digest(ascii(sorted(self.report.hosts)).encode())[:12]
-
-    def enrol(self, host: str, host_secrets: Iterable[str]) -> HostReport:
+    def add_host(self, host: str, host_secrets: Iterable[str]) -> HostReport:
         self.secrets.update(host_secrets)
         return self.report.hosts.setdefault(host, HostReport())
 
     def redact(self, text: str) -> str:
         return redact(text, self.secrets)
 
-    def tell(self, hosts: Sequence[str], kind: EventKind, text: str, tag: str = "") -> None:
-        with self._telling:
+    def emit(self, hosts: Sequence[str], kind: EventKind, text: str, tag: str = "") -> None:
+        with self._emitting:
             event = Event(self._elapsed(), tuple(hosts), kind, self.redact(text), tag)
             if kind != "progress":
                 self.report.events.append(event)
@@ -61,18 +57,18 @@ class Run:
     def warn(self, hosts: Sequence[str], text: str) -> None:
         for host in hosts:
             self.report.hosts[host].warnings.append(self.redact(text))
-        self.tell(hosts, "warning", text)
+        self.emit(hosts, "warning", text)
 
-    def blame(self, host: str, step: str, error: SparkctlError) -> None:
+    def record_error(self, host: str, step: str, error: SparkctlError) -> None:
         step = "bug" if error.exit_code == Exit.BUG else step
         problem = Problem(step, self.redact(error.message), self.redact(error.hint))
         self.report.hosts[host].problems.append(problem)
-        self.tell([host], "failure", problem.message.partition("\n")[0], step)
+        self.emit([host], "failure", problem.message.partition("\n")[0], step)
 
     def conclude(self, hosts: Sequence[str], outcome: Outcome) -> None:
         for host in hosts:
             self.report.hosts[host].outcome = outcome
-        self.tell(hosts, "outcome", outcome.replace("-", " "), outcome)
+        self.emit(hosts, "outcome", outcome.replace("-", " "), outcome)
 
     def finish(self) -> Report:
         self.report.seconds = self._elapsed()
@@ -98,15 +94,15 @@ class Run:
         """The first signal cancels, so that units undo in view. Ctrl-C after that raises."""
 
         def on_signal(number: int, _: object) -> None:
-            if self.report.interrupted:
+            if self.interrupted:
                 if number == signal.SIGINT:
                     raise KeyboardInterrupt
                 return  # `timeout` and a closing terminal each send theirs twice
-            self.report.interrupted = True
+            self.interrupted = self.report.interrupted = True
             self.cancel("interrupted")
             # A handler must not take locks that the thread which it interrupts may hold.
             text = "interrupted: undoing what is pending; Ctrl-C again leaves that to the hosts"
-            threading.Thread(target=self.tell, args=((), "warning", text), daemon=True).start()
+            threading.Thread(target=self.emit, args=((), "warning", text), daemon=True).start()
 
         in_main_thread = threading.current_thread() is threading.main_thread()
         numbers = [signal.SIGINT, signal.SIGTERM] if in_main_thread else []

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from sparkctl.agent.host import Host
 from sparkctl.agent.messages import Call, CommandResult, HttpReply, Replay, ServiceStatus
+from sparkctl.agent.settings import Launch
 from sparkctl.deploy.link import Link
 from sparkctl.deploy.unit import Unit
 
@@ -16,9 +17,9 @@ _GLANCE_TIMEOUT = 10
 
 
 class UnitServer:
-    def __init__(self, unit: Unit, *, cancellable: bool = True) -> None:
-        """An undo can't be cancelled: it is what a cancellation asks for."""
-        self._unit = unit
+    def __init__(self, unit: Unit, launch: Launch, *, cancellable: bool = True) -> None:
+        """`launch` is rank 0's. An undo can't be cancelled: it is what a cancellation asks for."""
+        self._unit, self._launch = unit, launch
         self._redact = unit.run.redact
         self._poll = unit.run.raise_if_cancelled if cancellable else lambda: None
 
@@ -54,9 +55,9 @@ class UnitServer:
 
     def run(self, command: str, *, timeout: float) -> CommandResult:
         head = self._unit.head
-        env = {"SPARKCTL_HOST": head.name, "VLLM_URL": head.target.launch.url}
-        if head.target.api_key:
-            env["VLLM_API_KEY"] = head.target.api_key
+        env = {"SPARKCTL_HOST": head.name, "VLLM_URL": self._launch.url}
+        if self._launch.api_key:
+            env["VLLM_API_KEY"] = self._launch.api_key
         done = head.call_until(self._poll, Host.run, command, env, timeout=timeout)
         return replace(done, output=self._redact(done.output))
 
@@ -67,17 +68,34 @@ class UnitServer:
             time.sleep(min(left, 0.1))
 
     def progress(self, text: str) -> None:
-        self._unit.run.tell(self._unit.names, "progress", text, self._unit.step)
+        self._unit.run.emit(self._unit.names, "progress", text, self._unit.step)
 
     def answers(self) -> bool:
         return self.http("/health", timeout=_GLANCE_TIMEOUT).status == 200
 
+    def version(self) -> bytes:
+        reply = self.http("/version", timeout=_GLANCE_TIMEOUT)
+        return reply.body if reply.status == 200 else b""
+
     def _headers(self) -> dict[str, str]:
         headers = {"Content-Type": "application/json"}
-        if key := self._unit.head.target.api_key:
+        if key := self._launch.api_key:
             headers["Authorization"] = f"Bearer {key}"
         return headers
 
     def _by_host(self, work: Callable[[Link], R]) -> dict[str, R]:
         self._poll()
         return self._unit.by_host(work)
+
+
+def running_server(unit: Unit, *, cancellable: bool = True) -> UnitServer:
+    """The committed release's. If the key has changed since, it is asked with the one it takes."""
+    stored = unit.head.survey.state.release.launch
+    today = replace(stored, api_key=unit.head.wanted.api_key or stored.api_key)
+    server = UnitServer(unit, today, cancellable=cancellable)
+    if (
+        today.api_key != stored.api_key
+        and server.http("/v1/models", timeout=_GLANCE_TIMEOUT).status != 200
+    ):
+        return UnitServer(unit, stored, cancellable=cancellable)
+    return server

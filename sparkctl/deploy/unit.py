@@ -1,18 +1,22 @@
 """The hosts that stop, start and roll back together."""
 
+import json
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from sparkctl.agent.balancer import HOOK_TIMEOUT, Hooks
 from sparkctl.agent.host import Host
-from sparkctl.checks import Verdict
+from sparkctl.agent.state import Record
+from sparkctl.checks import Evidence, Verdict
 from sparkctl.deploy.link import Link
 from sparkctl.deploy.parallel import each
+from sparkctl.deploy.results import Outcome
 from sparkctl.deploy.run import Run
 from sparkctl.errors import SparkctlError
 from sparkctl.project.selection import Assignment
+from sparkctl.transport.client import HostError
 
 R = TypeVar("R")
-HOOK_TIMEOUT = 600
 
 
 class RankError(SparkctlError):
@@ -25,22 +29,31 @@ class RankError(SparkctlError):
         self.exit_code = error.exit_code
 
 
-def underlying(error: SparkctlError) -> SparkctlError:
+def underlying(error: Exception) -> Exception:
     return error.error if isinstance(error, RankError) else error
 
 
 class Unit:
     def __init__(self, assignment: Assignment, run: Run) -> None:
-        self.play, self.recipe, self.run = assignment.play, assignment.recipe, run
-        self.links = [Link(rank, self.play.confirm_timeout, run) for rank in assignment.ranks]
+        self.play, self.spec, self.run = assignment.play, assignment.spec, run
+        self.workload = assignment.workload
+        wanted = self.spec.launches if self.spec else {}
+        self.links = [
+            Link(
+                rank,
+                wanted.get(rank.name, rank.launch),
+                self.play.confirm_timeout,
+                run,
+                assignment.inventory_names,
+            )
+            for rank in assignment.ranks
+        ]
         self.head = self.links[0]
         self.names = [link.name for link in self.links]
         self.step = "connect"
-        run.secrets.update(self.recipe.secrets)
+        run.secrets.update(self.spec.patches.secrets if self.spec else ())
 
-    def begin(self, step: str, text: str = "") -> None:
-        self.step = step
-        self.run.tell(self.names, "step", text or step, step)
+    # Working on the ranks
 
     def each(self, work: Callable[[Link], R], links: Sequence[Link] | None = None) -> list[R]:
         def on_rank(link: Link) -> R:
@@ -54,53 +67,72 @@ class Unit:
     def by_host(self, work: Callable[[Link], R]) -> dict[str, R]:
         return dict(zip(self.names, self.each(work), strict=True))
 
-    def blame(self, error: SparkctlError) -> None:
-        host = error.host if isinstance(error, RankError) else self.head.name
-        self.run.blame(host, self.step, error)
-
-    @property
-    def has_problems(self) -> bool:
-        return any(link.report.problems for link in self.links)
-
-    def warn(self, text: str) -> None:
-        self.run.warn(self.names, text)
-
-    def record(self, verdict: Verdict, link: Link | None = None) -> None:
-        link = link or self.head
-        link.report.checks.append(verdict.redacted(self.run.redact))
-        self.run.tell(
-            [link.name], "verdict", f"{verdict.check}: {verdict.summary}", verdict.outcome
-        )
+    def in_start_order(self, work: Callable[[Link], object]) -> None:
+        """Start ranks only once all have stopped, or they race each other's rendezvous."""
+        order = [self.links[1:], [self.head]]
+        for ranks in order if self.head.target.start_order == "workers_first" else order[::-1]:
+            self.each(work, ranks)
 
     def connect(self) -> None:
         self.begin("connect", "connecting")
         self.each(Link.open)
 
-    def hold(self) -> None:
+    def hold(self, turn: str = "") -> None:
         self.step = "hold"
-        self.each(Link.hold, [self.head])
-        self.each(Link.hold)
-
-    def stop(self) -> None:
-        self.each(lambda link: link.call(Host.stop))
+        for ranks in ([self.head], self.links[1:]):
+            self.each(lambda link: link.hold(turn), ranks)
 
     def start(self) -> None:
-        """Call it only once every rank has stopped, or they race each other's rendezvous."""
-        order = [self.links[1:], [self.head]]
-        for ranks in order if self.head.target.start_order == "workers_first" else order[::-1]:
-            self.each(lambda link: link.call(Host.start), ranks)
+        self.in_start_order(lambda link: link.call(Host.start))
 
-    def run_hooks(self, commands: Sequence[str], release: str) -> None:
-        def on_rank(link: Link) -> None:
-            env = {
-                "SPARKCTL_HOST": link.name,
-                "SPARKCTL_RANK": str(link.target.rank),
-                "SPARKCTL_RELEASE": release,
-            }
-            for number, command in enumerate(commands, start=1):
-                done = link.call(Host.run, command, env, timeout=HOOK_TIMEOUT)
-                if done.exit_code != 0:
-                    how = "timed out" if done.exit_code is None else f"exited {done.exit_code}"
-                    raise SparkctlError(f"hook {number} {how}\n{done.output[-2000:]}".strip())
+    def leave_balancer(self, release: str) -> None:
+        timeout = HOOK_TIMEOUT * len(self.play.before_stop)
+        self.each(
+            lambda it: it.call(Host.leave_balancer, self._hooks(it), release, timeout=timeout)
+        )
 
-        self.each(on_rank)
+    def rejoin_balancer(self) -> None:
+        """Runs `after_commit` on the ranks that owe it."""
+        timeout = HOOK_TIMEOUT * len(self.play.after_commit)
+        self.each(lambda link: link.call(Host.rejoin_balancer, self._hooks(link), timeout=timeout))
+
+    def _hooks(self, link: Link) -> Hooks:
+        play, env = self.play, {"SPARKCTL_HOST": link.name, "SPARKCTL_RANK": str(link.target.rank)}
+        return Hooks(play.before_stop, play.after_commit, env, play.checks.health.timeout)
+
+    # Telling the report
+
+    def begin(self, step: str, text: str = "") -> None:
+        self.step = step
+        self.run.emit(self.names, "step", text or step, step)
+
+    def warn(self, text: str) -> None:
+        self.run.warn(self.names, text)
+
+    def record(self, verdict: Verdict, link: Link | None = None) -> None:
+        """It replaces an earlier verdict of the same check, as after a second start."""
+        link = link or self.head
+        others = [each for each in link.report.checks if each.check != verdict.check]
+        link.report.checks = [*others, verdict.redacted(self.run.redact)]
+        self.run.emit(
+            [link.name], "verdict", f"{verdict.check}: {verdict.summary}", verdict.outcome
+        )
+
+    def record_error(self, error: SparkctlError) -> None:
+        host = error.host if isinstance(error, RankError) else self.head.name
+        self.run.record_error(host, self.step, error)
+
+    def conclude(self, outcome: Outcome) -> None:
+        self.run.conclude(self.names, outcome)
+
+
+def stored_evidence(link: Link, record: Record | None) -> Evidence | None:
+    """Damaged evidence is no baseline, and must not stand in the way of a rollback."""
+    if record is None or record.evidence is None:
+        return None
+    try:
+        stored = link.call(Host.blobs, [record.evidence])[record.evidence]
+        return Evidence.load(json.loads(stored))
+    except (HostError, ValueError) as error:
+        link.run.warn([link.name], f"the evidence of {record.change.release.id} is lost: {error}")
+        return None

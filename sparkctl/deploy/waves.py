@@ -1,55 +1,71 @@
-"""Takes planned units through their transactions, wave by wave, and back again on a failure."""
+"""Takes planned units through their deployments, wave by wave, and back again on a failure."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 
+from sparkctl.agent.host import Host
 from sparkctl.agent.messages import FileChange
-from sparkctl.deploy.deployment import Attempt
+from sparkctl.agent.state import STOCK, Release
+from sparkctl.agent.survey import Survey
+from sparkctl.deploy.deployment import Deployment
 from sparkctl.deploy.fleet import Fleet
-from sparkctl.deploy.history import stored_evidence
 from sparkctl.deploy.link import Link
 from sparkctl.deploy.parallel import each
 from sparkctl.deploy.planning import Plan
-from sparkctl.deploy.undo import conclude_stuck
+from sparkctl.deploy.recovery import conclude_stuck
+from sparkctl.deploy.unit import Unit, stored_evidence
 from sparkctl.errors import SparkctlError
-from sparkctl.release.drift import Footprint
-from sparkctl.release.route import Route
+from sparkctl.release.drift import Drift
+from sparkctl.release.transition import Transition, way_back
 
-Transact = Callable[[Plan], Attempt]
-
-
-@dataclass(frozen=True)
-class _Landed:
-    attempt: Attempt
-    before: dict[str, Footprint]
+Deploy = Callable[[Deployment, Plan], None]
 
 
-def run_waves(fleet: Fleet, plans: Sequence[Plan], transact: Transact, *, revert: bool) -> None:
-    """Stop after the first wave with a failure. With `revert`, heed its play's `on_failure`."""
-    run = fleet.run
-    fleet.hold([plan.unit for plan in plans])
-    landed: list[list[_Landed]] = []
+def run_waves(fleet: Fleet, plans: Sequence[Plan], action: str, deploy: Deploy) -> list[Unit]:
+    """Stop after the first wave with a failure. Returns the units that have committed.
 
-    def take(plan: Plan) -> _Landed:
-        before = {link.name: Footprint(link.survey) for link in plan.unit.links}
-        attempt = transact(plan)
-        if attempt.committed and not plan.unit.has_problems:
-            run.conclude(plan.unit.names, "committed")
-        return _Landed(attempt, before)
+    Each host first notes that this run means to change it. If the run ends before that, the note
+    tells a later `rollback` which hosts it has to take back.
+    """
+    run, turn = fleet.run, action if action in ("rollout", "rollback") else ""
+    before = {link.name: link.survey for link in fleet.links if link.is_open}
+    fleet.hold([plan.unit for plan in plans], turn)
+    waves: list[list[Deployment]] = []
+
+    def take(plan: Plan) -> Deployment:
+        deployment = Deployment(plan.unit, action)
+        deploy(deployment, plan)
+        return deployment
 
     with run.deferring_signals():
         for wave in _waves(plans):
-            if fleet.has_problems or run.report.interrupted:
+            if fleet.failed or run.interrupted:
                 break
-            landed.append([done for done in each(wave, take, run.forks) if done.attempt.committed])
+            waves.append(each(wave, take, run.forks))
+            fleet.failed.update(done.unit for done in waves[-1] if done.error)
+        landed = [[done for done in wave if done.phase == "committed"] for wave in waves]
+        committed = [done.unit for wave in landed for done in wave]
         # A failed after_commit is no fault of the release, and a revert would only run it again.
-        sound = {done.attempt.unit for wave_done in landed for done in wave_done}
-        failed = [unit for unit in fleet.units if unit.has_problems and unit not in sound]
-        if revert and any(unit.play.on_failure == "rollback" for unit in failed):
+        failed = fleet.failed - {*committed}
+        if action == "rollout" and any(unit.play.on_failure == "rollback" for unit in failed):
             for wave_done in reversed(landed):
-                if not run.report.interrupted:
-                    each(wave_done, _revert, run.forks)
+                if not run.interrupted:
+                    reverted = each(wave_done, lambda done: _revert(done, before), run.forks)
+                    committed = [unit for unit in committed if unit not in reverted]
+        if turn and not committed:  # so no host is ahead of another
+            links = [link for plan in plans for link in plan.unit.links]
+            forget_turns([it for it in links if before[it.name].awaited_turn != turn], run.forks)
+    return committed
+
+
+def forget_turns(links: Sequence[Link], forks: int) -> None:
+    def forget(link: Link) -> None:
+        with suppress(SparkctlError):
+            link.call_once(Host.forget_turn)
+
+    each(links, forget, forks)
 
 
 def _waves(plans: Sequence[Plan]) -> Iterator[Sequence[Plan]]:
@@ -58,36 +74,42 @@ def _waves(plans: Sequence[Plan]) -> Iterator[Sequence[Plan]]:
         yield from of_play[0].unit.play.waves(of_play)
 
 
-def _revert(landed: _Landed) -> None:
+def _revert(forward: Deployment, before: dict[str, Survey]) -> Unit | None:
     """A committed release leaves as it came, so that a failure here has an undo too."""
-    forward = landed.attempt
     unit = forward.unit
     unit.begin("revert", "returning to the former release")
     try:
         unit.each(Link.regain)
-        if not all(_is_still_on(link, forward.id) for link in unit.links):
+        if not all(_is_still_on(link, forward.change_id) for link in unit.links):
             raise SparkctlError("another run has changed it since, so it was left as it is")
-        evidence = stored_evidence(unit.head, landed.before[unit.head.name].survey.state.committed)
+        evidence = stored_evidence(unit.head, before[unit.head.name].state.committed)
     except SparkctlError as error:
         conclude_stuck(unit, error)
-        return
-    routes = {
-        name: _reversed(route, landed.before[name]) for name, route in forward.plan.routes.items()
-    }
-    earned = list(unit.head.report.checks)
-    problems = sum(len(link.report.problems) for link in unit.links)
-    with Attempt(Plan(unit, routes), "revert", cancellable=False) as attempt:
-        attempt.stage()
-        attempt.stop()
-        attempt.swap()
-        if forward.was_running:
-            attempt.start(wait=forward.served)
-        attempt.commit(evidence)
-    unit.head.report.checks = earned
-    if attempt.committed and problems == sum(len(link.report.problems) for link in unit.links):
-        unit.run.conclude(unit.names, "rolled-back")
-    elif known := [link.name for link in unit.links if link.report.outcome != "unknown"]:
-        unit.run.conclude(known, "needs-attention")
+        return None
+    hosts = {name: _reversed(way, before[name]) for name, way in forward.plan.hosts.items()}
+    deployment, earned = Deployment(unit, "revert", cancellable=False), unit.head.report.checks
+    try:
+        deployment.build(Plan(unit, hosts))
+        deployment.withdraw()
+        deployment.switch(start=forward.was_running)
+        if forward.was_serving:
+            deployment.await_health()
+        deployment.commit(evidence)
+    except Exception as error:
+        deployment.restore(error)
+        if deployment.phase == "restored":
+            unit.conclude("needs-attention")  # it has the release that the others have not
+        return None
+    finally:
+        unit.head.report.checks = earned
+    if forward.was_serving and forward.plan.no_way_back:
+        cause = f"the server runs again, but not as before: {forward.plan.no_way_back[0]}"
+        conclude_stuck(unit, SparkctlError(cause))
+    elif forward.was_running:
+        deployment.rejoin("rolled-back")
+    else:
+        unit.conclude("rolled-back")
+    return unit
 
 
 def _is_still_on(link: Link, change: str) -> bool:
@@ -95,7 +117,22 @@ def _is_still_on(link: Link, change: str) -> bool:
     return not state.pending and bool(state.committed and state.committed.change.id == change)
 
 
-def _reversed(route: Route, before: Footprint) -> Route:
-    release = before.as_found()
-    moves = tuple(FileChange(move.path, move.new, move.old) for move in route.moves)
-    return Route(release, moves, before.way_back_from(release))
+def _reversed(way: Transition, before: Survey) -> Transition:
+    def back(moves: Sequence[FileChange]) -> tuple[FileChange, ...]:
+        return tuple(FileChange(move.path, move.new, move.old) for move in moves)
+
+    old = Drift.of(before, launch=before.state.release.launch)
+    release = _as_found(old.repaired() if way.repairs else old, before.state.release)
+    previous = way_back(before, release)
+    if way.install.site.key == before.site.key:
+        return Transition(release, old, back(way.moves), previous)
+    return Transition(release, old, back(way.vacated), previous, vacated=back(way.moves))
+
+
+def _as_found(drift: Drift, release: Release) -> Release:
+    """What was left of the committed release."""
+    if not (drift.upgraded or drift.paths("reset")):
+        return release
+    left = tuple(move for move in release.files if move.path not in drift.paths("reset"))
+    partial = Release(f"{release.id}-partial", left) if left else STOCK
+    return replace(partial, launch=release.launch)

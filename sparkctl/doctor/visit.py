@@ -109,7 +109,7 @@ class _Visit:
         yield findings.service(survey.service)
         # The key is for our server alone, never for a stranger on its port.
         if survey.service.running and self._launch.listens and not survey.service.foreign:
-            key = self._target.api_key
+            key = self._target.launch.api_key
             headers = {"Authorization": f"Bearer {key}"} if key else {}
             reply = self._ask(Host.http, "/v1/models", None, headers, 30)
             yield findings.api(reply, self._launch.url, has_key=bool(key))

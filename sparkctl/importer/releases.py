@@ -7,23 +7,23 @@ from sparkctl.importer.base import Base
 from sparkctl.patching import Composition
 from sparkctl.project.playbook import Play, Use
 from sparkctl.project.selection import Selection, planned_units, plays_of
-from sparkctl.release.spec import Recipe
+from sparkctl.release.patches import Patches
 
 
-def chosen_recipe(selection: Selection, play: str | None, patchsets: Sequence[str]) -> Recipe:
+def chosen_recipe(selection: Selection, play: str | None, patchsets: Sequence[str]) -> Patches:
     """The named patch sets; or else the named play, the only one, or the selected host's."""
     if patchsets:
         uses = [Use(name=name) for name in patchsets]
-        return Recipe.of(Play(hosts=["all"], patchsets=uses), selection.project)
+        return Patches.of(Play(hosts=["all"], patchsets=uses), selection.project)
     plays = plays_of(selection)
     if play is None and len(plays) == 1:
-        return Recipe.of(plays[0], selection.project)
+        return Patches.of(plays[0], selection.project)
     if play is None and selection.hosts:
-        return planned_units(selection)[0].recipe
-    return Recipe.of(_named_play(plays, play), selection.project)
+        return Patches.of(planned_units(selection)[0].play, selection.project)
+    return Patches.of(_named_play(plays, play), selection.project)
 
 
-def release_for(recipe: Recipe, base: Base) -> Composition:
+def release_for(recipe: Patches, base: Base) -> Composition:
     release = recipe.compose(base.tree)
     if release.refused:
         details = [outcome.detail for outcome in release.outcomes if outcome.state == "conflict"]

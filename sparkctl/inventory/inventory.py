@@ -123,15 +123,16 @@ class Inventory:
             serving.check_cluster(cluster, self._clusters.get(cluster, [scope]))
             self._sound_clusters.add(cluster)
         endpoint, launch = connection.endpoint(scope), serving.launch(scope)
-        api_key = serving.api_key(scope)
         become_password = endpoint.become.password if endpoint.become else None
-        secrets = [api_key, endpoint.password, become_password, *scope.decrypted]
+        secrets = [launch.api_key, endpoint.password, become_password, *scope.decrypted]
         secrets += serving.service_secrets(launch)
+        env = serving.own_env(scope)
         return Target(
             name=host.name,
             endpoint=endpoint,
             launch=launch,
-            api_key=api_key,
+            env=env,
+            boot=scope.typed(bool, True, "vllm_boot"),
             cluster=cluster,
             rank=serving.rank(scope),
             start_order=serving.start_order(scope),

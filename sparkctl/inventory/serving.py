@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from sparkctl.agent.redaction import secrets_in, secrets_of
 from sparkctl.agent.settings import Launch, ServiceSettings
-from sparkctl.documents import Place, Table, parse_yaml, suggestion, validate
+from sparkctl.documents import Environment, Place, Table, parse_yaml, suggestion, validate
 from sparkctl.documents.spelling import one_slip_apart
 from sparkctl.inventory.host import Host
 from sparkctl.inventory.scope import Scope
@@ -16,6 +16,7 @@ from sparkctl.inventory.variables import Rank, StartOrder, Variables
 
 VARIABLES = [name for name in Variables.model_fields if not name.startswith("ansible_")]
 
+_ENVIRONMENT: Any = Environment
 _RANK: Any = Rank
 _START_ORDER: Any = StartOrder
 
@@ -28,12 +29,13 @@ def launch(scope: Scope) -> Launch:
         cache_root=scope.text("vllm_cache_root") or Launch.cache_root,
         ca_file=scope.text("vllm_ca_file") or None,
         service=_service(scope),
+        api_key=_api_key(scope),
         listens=rank(scope) == 0,
         clustered=bool(scope.word("vllm_cluster")),
     )
 
 
-def api_key(scope: Scope) -> str | None:
+def _api_key(scope: Scope) -> str | None:
     key = scope.word("vllm_api_key") or ""
     if not (key.isascii() and key.isprintable()):
         raise scope.error("vllm_api_key", "holds a character that an HTTP header can't carry")
@@ -45,6 +47,11 @@ def service_secrets(launch: Launch) -> list[str]:
     lines = [getattr(launch.service, key, None) or "" for key in ("command", "start", "stop")]
     in_env = [secret for name, value in env.items() for secret in secrets_of(name, value)]
     return in_env + secrets_in("\n".join(map(str, lines)))
+
+
+def own_env(scope: Scope) -> dict[str, str]:
+    env: dict[str, str] = scope.typed(_ENVIRONMENT, {}, "vllm_env")
+    return env
 
 
 def rank(scope: Scope) -> int:

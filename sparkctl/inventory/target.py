@@ -12,7 +12,9 @@ class Target:
     name: str
     endpoint: Endpoint
     launch: Launch
-    api_key: str | None = field(default=None, repr=False)
+    env: dict[str, str] = field(default_factory=dict, repr=False)
+    boot: bool = True
+    """With `env`, for a server that sparkctl runs."""
     cluster: str | None = None
     rank: int = 0
     start_order: Literal["workers_first", "head_first"] = "workers_first"

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import pydantic
 
 from sparkctl.agent.settings import Launch, ServiceSettings
-from sparkctl.documents import Document
+from sparkctl.documents import Document, Environment
 from sparkctl.transport.pipe import Become, Endpoint
 
 Port = Annotated[int, pydantic.Field(ge=1, le=65535)]
@@ -32,6 +32,10 @@ class Variables(Document):
     """The key that the server was started with."""
     vllm_service: ServiceSettings | None = None
     """How the server is stopped and started."""
+    vllm_env: Environment = pydantic.Field(default_factory=dict)
+    """This host's own variables for a server that sparkctl runs, such as NCCL_SOCKET_IFNAME."""
+    vllm_boot: bool = True
+    """Whether a server that sparkctl runs is started again after a crash or a reboot."""
     vllm_cache_root: str = Launch.cache_root
     """The server's VLLM_CACHE_ROOT as the host sees it, where old releases' caches are pruned."""
     vllm_cluster: str | int | None = None
@@ -41,7 +45,7 @@ class Variables(Document):
     vllm_start_order: StartOrder = "workers_first"
     """Which of a cluster's ranks start first."""
     sparkctl_state_dir: str = Launch.state_dir
-    """Where the host keeps its releases, in one folder for each install."""
+    """Where the host keeps its releases, in one folder for each server."""
 
     ansible_connection: str | None = None
     """`ssh`, `paramiko` or `local`. Unset: `ssh`, or `paramiko` with a password or no client."""

@@ -58,12 +58,12 @@ class Undeliverable(Exception):
     """The install has no place for the module."""
 
 
-def check_env(env: Mapping[str, str]) -> None:
-    """Raise ValueError for a variable that a module can't set."""
+def check_env(env: Mapping[str, str], *, at_launch: bool = False) -> None:
+    """Raise ValueError for a variable that a module can't set, or that nothing can."""
     for name, value in env.items():
         if not _NAME.fullmatch(name):
             raise ValueError(f"{name!r} is not a variable's name: use letters, digits and '_'")
-        if name.startswith(_READ_BEFORE_PYTHON_STARTS):
+        if name.startswith(_READ_BEFORE_PYTHON_STARTS) and not at_launch:
             raise ValueError(
                 f"{name} is read before Python starts, so a release can't set it; "
                 "set it where the server is launched"

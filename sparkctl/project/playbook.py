@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, field_validator
 
 from sparkctl.checks import ChecksConfig
 from sparkctl.documents import Document, Environment
 from sparkctl.patching import check_env
+from sparkctl.project.arguments import parse_arguments
 
 T = TypeVar("T")
 
@@ -27,12 +28,21 @@ def _wave_size(value: object) -> object:
 
 
 def _settable(env: dict[str, str]) -> dict[str, str]:
-    check_env(env)
+    check_env(env, at_launch=True)
     return env
+
+
+def _flags(value: object) -> object:
+    return {} if value is None else parse_arguments(value)
 
 
 WaveSize = Annotated[str, BeforeValidator(_wave_size, json_schema_input_type=int | str)]
 Lines = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Flags = Annotated[
+    dict[str, tuple[str, ...]],
+    BeforeValidator(_flags, json_schema_input_type=dict[str, Any] | list[str | float] | str | None),
+]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
 
 
 class Use(Document):
@@ -53,10 +63,26 @@ class Play(Document):
     name: str = ""
     hosts: Annotated[Lines, Field(min_length=1)]
     """An Ansible pattern."""
+    model: Text | None = None
+    """A model on the hub, or a folder on the host. Without a vllm_service, sparkctl serves it."""
+    image: Text | None = None
+    """The Docker image to serve from. Leave it out for a venv."""
+    packages: Lines = ()
+    """pip requirements, or wheels in the project."""
+    args: Flags = Field(default_factory=dict)
+    """vLLM's arguments, as in its --config file or as a list of strings."""
+    files: Lines = ()
+    """Files of the project, copied to the same path in the folder that the server starts in."""
+    mounts: Lines = ()
+    """HOST:CONTAINER[:ro], for an image."""
+    docker_options: Lines = ()
+    """More arguments of `docker run`, for an image."""
     patchsets: tuple[UseOrName, ...] = ()
-    """The whole release, in order. One that is left out is removed from the hosts."""
+    """All of them, in order. One that is left out is removed from the hosts."""
     env: Annotated[Environment, AfterValidator(_settable)] = Field(default_factory=dict)
     """Variables for the server, which override the launcher's."""
+    workload: Text | None = None
+    """A JSON Lines file of your own requests, which the old and the new server both get."""
     compile_cache: Literal["auto", "own", "shared"] = "auto"
     """Whose torch.compile cache to use. `auto` is `own` for a release that has `env`."""
     serial: Annotated[

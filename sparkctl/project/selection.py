@@ -1,14 +1,16 @@
 """From a project's files and the command line to the units that a command works on."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sparkctl.checks import Workload, load_workload
 from sparkctl.documents import find_yaml, load
 from sparkctl.errors import BadInput, Refused
 from sparkctl.inventory import Host, Inventory, Target, is_host_list, load_inventory
 from sparkctl.project.playbook import Play, Playbook
-from sparkctl.release.spec import Recipe
+from sparkctl.release.spec import Spec, SpecReader
 from sparkctl.transport import check_endpoint
 
 DEFAULT_PLAYBOOK = Path("playbooks", "site.yml")
@@ -33,7 +35,10 @@ class Assignment:
 
     ranks: tuple[Target, ...]
     play: Play
-    recipe: Recipe
+    spec: Spec | None = None
+    """What the play asks of them, for a command that needs it."""
+    inventory_names: Container[str] = ()
+    workload: Workload | None = None
 
 
 def planned_units(selection: Selection) -> list[Assignment]:
@@ -45,9 +50,18 @@ def planned_units(selection: Selection) -> list[Assignment]:
     chosen = [host for host in play_of if scope.narrowed is None or host in scope.narrowed]
     if not chosen:
         raise BadInput(f"no play in {path} is for a host that {selection.hosts!r} matches")
-    recipes = {id(play): Recipe.of(play, selection.project) for play in plays}
+    readers = {id(play): SpecReader(play, selection.project) for play in plays}
+    workloads = {
+        it.workload: load_workload(selection.project / it.workload) for it in plays if it.workload
+    }
     return [
-        Assignment(ranks, play, recipes[id(play)])
+        Assignment(
+            ranks,
+            play,
+            readers[id(play)].spec_for(ranks),
+            scope.names,
+            workloads.get(play.workload or ""),
+        )
         for ranks, play in scope.units(chosen, play_of, whole=True)
     ]
 
@@ -66,7 +80,24 @@ def served_units(selection: Selection, *, whole: bool) -> list[Assignment]:
             raise
         play_of = {}
     chosen = list(scope.narrowed or play_of or scope.select("all"))
-    return [Assignment(*unit, Recipe()) for unit in scope.units(chosen, play_of, whole=whole)]
+    units = scope.units(chosen, play_of, whole=whole)
+    return [Assignment(ranks, play, None, scope.names) for ranks, play in units]
+
+
+def todays_launches(units: Sequence[Assignment], selection: Selection) -> list[Assignment]:
+    """Adds what each play asks for today, where it can be read, for the secrets in it."""
+    readers: dict[int, SpecReader] = {}
+
+    def with_spec(unit: Assignment) -> Assignment:
+        with suppress(BadInput):
+            if id(unit.play) not in readers:  # its patch sets and files may be gone
+                bare = unit.play.model_copy(update={"patchsets": (), "packages": (), "files": ()})
+                readers[id(unit.play)] = SpecReader(bare, selection.project)
+            spec = readers[id(unit.play)].spec_for(unit.ranks)
+            return replace(unit, spec=spec)
+        return unit
+
+    return [*map(with_spec, units)]
 
 
 def plays_of(selection: Selection) -> list[Play]:
@@ -110,6 +141,7 @@ class _Scope:
             selection.extra_vars,
             playbook_dir=playbook.parent if playbook else None,
         )
+        self.names = self._inventory.hosts.keys()
         self.narrowed = None if hosts is None else self.select("all" if self._ad_hoc else hosts)
 
     def select(self, pattern: str, *, allow_empty: bool = False) -> dict[str, Host]:

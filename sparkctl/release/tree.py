@@ -10,8 +10,8 @@ from sparkctl.agent.hashing import digest_or_none
 from sparkctl.agent.host import Host
 from sparkctl.agent.survey import Survey
 from sparkctl.patching import Composition, Tree
-from sparkctl.release.drift import Footprint
-from sparkctl.release.spec import Recipe
+from sparkctl.release.drift import Drift
+from sparkctl.release.patches import Patches
 from sparkctl.transport.client import P, R, Verb
 
 _COMPOSITIONS_TRIED = 4
@@ -37,36 +37,39 @@ class Answers:
 class HostTree:
     """The install as it is now."""
 
-    def __init__(self, agent: Agent) -> None:
-        self.vllm_version = agent.survey.install.vllm_version
-        self.python_version = agent.survey.install.python_version
-        self._call = agent.call
+    def __init__(self, agent: Agent, install: Drift | None = None) -> None:
+        install = install or Drift.of(agent.survey)
+        self.vllm_version = install.site.install.vllm_version
+        self.python_version = install.site.install.python_version
+        self._call, self._launch = agent.call, install.launch
 
     def read(self, paths: Sequence[str]) -> Mapping[str, bytes | None]:
-        return self._call(Host.read, paths) if paths else {}
+        return self._call(Host.read, paths, self._launch) if paths else {}
 
     def recorded(self, paths: Sequence[str]) -> Mapping[str, str | None]:
-        return self._call(Host.recorded, paths) if paths else {}
+        return self._call(Host.recorded, paths, self._launch) if paths else {}
 
     def find_modules(self, names: Sequence[str]) -> Mapping[str, bool | None]:
-        return self._call(Host.find_modules, names) if names else {}
+        return self._call(Host.find_modules, names, self._launch) if names else {}
 
     def search(self, packages: Sequence[str], pattern: str) -> Sequence[str]:
-        return self._call(Host.search_sources, packages, pattern)
+        return self._call(Host.search_sources, packages, pattern, self._launch)
 
     def check_syntax(self, files: Mapping[str, bytes]) -> Mapping[str, tuple[int, str]]:
-        return self._call(Host.check_syntax, files) if files else {}
+        return self._call(Host.check_syntax, files, self._launch) if files else {}
 
 
 class PristineTree:
-    def __init__(self, agent: Agent, current: Tree | None = None) -> None:
-        self._current = current or HostTree(agent)
+    def __init__(
+        self, agent: Agent, current: Tree | None = None, install: Drift | None = None
+    ) -> None:
+        install = install or Drift.of(agent.survey)
+        self._current = current or HostTree(agent, install)
         self.vllm_version = self._current.vllm_version
         self.python_version = self._current.python_version
         self.answers = Answers()
-        self._agent = agent
-        now = agent.survey.hashes
-        pristine = Footprint(agent.survey).pristine()
+        self._agent, self._launch = agent, install.launch
+        now, pristine = install.site.hashes, install.pristine()
         self.covered = {path: old for path, old in pristine.items() if old != now[path]}
         """The pristine hash of each file that is something else now."""
 
@@ -80,7 +83,7 @@ class PristineTree:
         return files
 
     def hashes(self, paths: Sequence[str]) -> dict[str, str | None]:
-        now = self._agent.call(Host.hashes, paths) if paths else {}
+        now = self._agent.call(Host.hashes, paths, self._launch) if paths else {}
         return {path: self.covered.get(path, now.get(path)) for path in paths}
 
     def recorded(self, paths: Sequence[str]) -> Mapping[str, str | None]:
@@ -120,22 +123,22 @@ class Composer:
         self._first = defaultdict[object, threading.Lock](threading.Lock)
         self._known = defaultdict[object, list[tuple[Answers, Composition]]](list)
 
-    def compose(self, recipe: Recipe, agent: Agent) -> Composition:
-        install = agent.survey.install
-        kind = (recipe.stored, install.identity, install.python_version)
-        known = self._known[kind]
+    def compose(self, patches: Patches, agent: Agent, install: Drift) -> Composition:
+        build = install.site.install
+        kind = (patches.stored, build.identity, build.python_version)
+        known, tree = self._known[kind], PristineTree(agent, install=install)
         with self._first[kind]:
             if not known:
-                return self._compose(recipe, agent, known)
+                return _compose(patches, tree, known)
         for answers, composition in known[:_COMPOSITIONS_TRIED]:
-            if PristineTree(agent).would_give(answers):
+            if PristineTree(agent, install=install).would_give(answers):
                 return composition
-        return self._compose(recipe, agent, known)
+        return _compose(patches, tree, known)
 
-    def _compose(
-        self, recipe: Recipe, agent: Agent, known: list[tuple[Answers, Composition]]
-    ) -> Composition:
-        tree = PristineTree(agent)
-        composition = recipe.compose(tree)
-        known.append((tree.answers, composition))
-        return composition
+
+def _compose(
+    patches: Patches, tree: PristineTree, known: list[tuple[Answers, Composition]]
+) -> Composition:
+    composition = patches.compose(tree)
+    known.append((tree.answers, composition))
+    return composition

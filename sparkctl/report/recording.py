@@ -78,7 +78,7 @@ def _close(run: Run, report: Report, more: Mapping[str, object]) -> None:
         report.record = str(records.keep(project, report, more))
     except OSError as error:
         where = project / records.FOLDER
-        run.tell((), "warning", f"this run leaves no record: {where}: {error.strerror}")
+        run.emit((), "warning", f"this run leaves no record: {where}: {error.strerror}")
 
 
 def _without_env_secrets(diff: str) -> str:

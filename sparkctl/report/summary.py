@@ -19,6 +19,8 @@ TONES: dict[Outcome, Tone] = {
     "unchanged": "good",
     "would-change": "change",
     "committed": "good",
+    "stopped": "good",
+    "started": "good",
     "verified": "good",
     "rolled-back": "warn",
     "pending": "warn",
@@ -77,7 +79,7 @@ def headline(report: Report) -> tuple[str, Tone]:
         return "was refused" if only_refused and report.command != "verify" else "failed", "bad"
     if count := counts["would-change"]:
         return f"would change {counted(count, 'host')}", "change"
-    if count := counts["committed"] + counts["rolled-back"]:
+    if count := sum(counts[it] for it in ("committed", "rolled-back", "stopped", "started")):
         return f"changed {counted(count, 'host')}", "good"
     ending = {"verify": "passed", "trace": "finished"}
     return ending.get(report.command, "found nothing to change"), "good"
@@ -85,7 +87,7 @@ def headline(report: Report) -> tuple[str, Tone]:
 
 def release_text(host: HostReport) -> str:
     if host.outcome == "would-change":
-        return f"{host.before or 'stock'} -> {host.target} ({host.reason})"
+        return f"{host.before or 'stock'} -> {host.target or 'a new release'} ({host.reason})"
     if host.release is None:
         return ""
     state = {True: "runs", False: "is down, with", None: "has"}[host.running]
@@ -122,7 +124,7 @@ def by_problems(host: HostReport) -> Hashable:
 
 
 def by_change(host: HostReport) -> Hashable:
-    listed = (host.patchsets, host.files, host.removes, host.off_record)
+    listed = (host.differences, host.patchsets, host.files, host.removes, host.off_record)
     return host.vllm_version, host.before, host.target, host.diff, repr(listed)
 
 

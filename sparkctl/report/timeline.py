@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from sparkctl.deploy.results import Event, Report
 
 _PHASES = {
-    "prepare": ("connect", "plan", "verify", "stage"),
+    "prepare": ("connect", "plan", "build", "verify", "stage"),
     "baseline": ("baseline",),
     "restart": ("before_stop", "drain", "stop", "swap", "start"),
     "check": ("check", "trace"),

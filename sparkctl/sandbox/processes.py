@@ -9,7 +9,7 @@ import signal
 import time
 from pathlib import Path
 
-from sparkctl.agent.services import procfs
+from sparkctl.agent import procfs
 from sparkctl.errors import Refused
 
 _VARIABLE = "SPARKCTL_SANDBOX"

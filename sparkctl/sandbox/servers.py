@@ -4,7 +4,7 @@ from sparkctl.checks import ChecksConfig, await_health
 from sparkctl.deploy.fleet import fleet_of
 from sparkctl.deploy.results import Event
 from sparkctl.deploy.run import Run
-from sparkctl.deploy.server import UnitServer
+from sparkctl.deploy.server import running_server
 from sparkctl.deploy.unit import Unit
 from sparkctl.errors import Refused
 from sparkctl.project.selection import Selection, served_units
@@ -25,7 +25,7 @@ def ensure_servers(layout: SandboxPaths, progress: Progress) -> None:
         down = [
             unit
             for unit in fleet.units
-            if not unit.has_problems and not unit.head.survey.service.running
+            if unit not in fleet.failed and not unit.head.survey.service.running
         ]
         fleet.hold(down)
         fleet.each(_start, down)
@@ -38,7 +38,7 @@ def _start(unit: Unit) -> None:
     former = {link.name: link.survey.service.start_id for link in unit.links}
     unit.begin("start", "starting")
     unit.start()
-    server = UnitServer(unit)
+    server = running_server(unit)
     verdict = await_health(server, ChecksConfig(), replaces=former)
     if verdict.outcome == "fail":
         last_lines = server.log_tail(15)[unit.head.name]

@@ -15,10 +15,10 @@ from unittest.mock import patch
 import yaml
 
 from sparkctl import api
-from sparkctl.agent import gate, guard, host, inspector, serve, wire
+from sparkctl.agent import gate, guard, host, inspector, serve, transaction, wire
 from sparkctl.agent.messages import ServiceStatus
 from sparkctl.agent.services.base import Service
-from sparkctl.agent.settings import Launch
+from sparkctl.agent.settings import Launch, ProcessSettings
 from sparkctl.agent.sites.base import result_of
 from sparkctl.agent.sites.directory import DirectorySite
 from sparkctl.agent.store import Store, state_folder
@@ -38,8 +38,13 @@ class Machine:
     def __init__(self, folder):
         self.folder = folder
         self.site = toy.build(folder / "disk/site")
-        self.launch = Launch(vllm_python=str(self.site), state_dir=str(folder / "disk/state"))
+        self.launch = Launch(
+            vllm_python=str(self.site),
+            state_dir=str(folder / "disk/state"),
+            service=ProcessSettings(kind="process", command="unused"),
+        )
         self.store = Store(state_folder(self.launch, str(self.site)))
+        self.store.found = lambda: (self.launch, str(self.site))
         self.server = _Server(self.site, folder / "served")
         self.reachable = True
         self.dying = False
@@ -66,12 +71,14 @@ class Machine:
         self.end_lease()
         if pending := self.store.load().pending:
             with patch.object(guard, "_note"):
-                guard.watch(guard.Orders(self.launch, str(self.store.folder), pending.change.id))
+                guard.watch(
+                    guard.Orders(str(self.store.folder), pending.change.id, self.store.found())
+                )
 
     def boot(self):
         self.server.stop()
         self.end_lease()
-        gate.admit(Transaction(self.store, _Site(self.launch), None))
+        gate.admit(Transaction(self.store, services=lambda *_: None))
         self.server.start()
 
 
@@ -100,10 +107,10 @@ class Rig:
         by_name = {machine.folder.name: machine for machine in self.machines}
         by_site = {machine.launch.vllm_python: machine for machine in self.machines}
         with ExitStack() as stack:
-            for module in (host, guard):
-                stack.enter_context(patch.object(module, "make_site", _Site))
-                server_of = lambda launch, _: by_site[launch.vllm_python].server  # noqa: E731
-                stack.enter_context(patch.object(module, "make_service", server_of))
+            server_of = lambda launch, _: by_site[launch.vllm_python].server  # noqa: E731
+            stack.enter_context(
+                patch.multiple(transaction, make_site=_Site, make_service=server_of)
+            )
             machine_at = lambda endpoint, _: by_name[endpoint.python]  # noqa: E731
             stack.enter_context(patch.multiple(link, open_pipe=machine_at, Client=_DirectClient))
             stack.enter_context(patch.object(link, "time", _hurried_time()))
@@ -124,7 +131,7 @@ class Rig:
 
 
 class _Site(DirectorySite):
-    def __init__(self, launch):
+    def __init__(self, launch, folder):
         super().__init__("", {"root": launch.vllm_python, "python_version": sys.version_info[:2]})
 
     def _run_inspector(self, request):
@@ -137,7 +144,10 @@ class _Server(Service):
         self.starts = []
 
     def status(self):
-        return ServiceStatus(self.marks.exists())
+        running = self.marks.exists()
+        return ServiceStatus(
+            running, self.marks.with_name("start").read_text() if running else None
+        )
 
     def stop(self):
         self.marks.unlink(missing_ok=True)
@@ -147,6 +157,7 @@ class _Server(Service):
             return
         sources = [path for path in self.site.glob("vllm/**/*.py") if "/part_" in str(path)]
         self.starts.append("+".join(sorted({self._load(source) for source in sources})))
+        self.marks.with_name("start").write_text(str(len(self.starts)))
         self.marks.write_text(self.starts[-1])
 
     def _load(self, source):

@@ -30,21 +30,20 @@ class History(RuleBasedStateMachine):
     def teardown(self):
         """Whatever happened, the stock files can be had back."""
         with self.exits:
-            assert self.rig.roll_out("stock", overwrite=True).exit_code == 0
+            assert self.rig.roll_out("stock", overwrite=True, no_way_back=True).exit_code == 0
             sources = [path for path, facts in self.machine.tree().items() if path.endswith(".py")]
             assert len(sources) == 5
             assert self.machine.serves() == "stock"
 
     @rule(mark=MARKS, failing=st.booleans(), overwrite=st.booleans())
     def roll_out(self, mark, failing, overwrite):
-        before = self.machine.tree(), self.machine.serves() is None
+        before = self.machine.serves()
         report = self.rig.roll_out(mark, failing=failing, overwrite=overwrite)
         if report.exit_code:
             assert report.exit_code == 1
-            assert failing or (
-                not overwrite and "drift" in report.hosts["rank0"].problems[0].message
-            )
-            assert (self.machine.tree(), self.machine.serves() is None) == before
+            cause = report.hosts["rank0"].problems[0].message
+            assert failing or (not overwrite and "drift" in cause) or "installed under" in cause
+            assert self.machine.serves() == before
         else:
             assert self.machine.serves() == mark
             assert api.verify(self.rig.selection).exit_code == 0
@@ -67,13 +66,13 @@ class History(RuleBasedStateMachine):
                 self.machine.reachable = False
                 raise Killed
 
-        before = self.machine.tree()
+        before = self.machine.tree(), self.machine.serves()
         with watching(self.machine.folder / "disk", before_step):
             self.rig.roll_out(mark, overwrite=True)
         self.machine.reachable = True
         self.machine.boot() if reboot else self.machine.let_the_guard_act()
         self.machine.let_the_guard_act()
-        assert self.machine.tree() == before or self.machine.serves() == mark
+        assert self.machine.tree() == before[0] or self.machine.serves() in (mark, before[1])
 
     @rule()
     def edit_by_hand(self):

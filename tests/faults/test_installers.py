@@ -62,7 +62,7 @@ def test_a_reinstall_and_an_upgrade_are_reported_and_planned_from(lab, installer
         fresh = {path: digest for path, digest in sources(box).items() if "_sparkctl" not in path}
         report = api.verify(lab.selection)
         assert (report.exit_code, told in report.hosts["box1"].checks[0].summary) == (1, True)
-        assert api.rollout(lab.selection).exit_code == 0
+        assert api.rollout(lab.selection, no_way_back=version != "0.29.0").exit_code == 0
         assert box.marks() == {"alpha"}
     assert api.rollback(lab.selection).exit_code == 0
     assert (sources(box), box.marks()) == (fresh, {"stock"})

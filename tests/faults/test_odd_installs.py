@@ -102,7 +102,7 @@ def test_one_install_under_two_names_is_refused_by_both(rig, machine):
     path.write_text(yaml.safe_dump({"all": {"hosts": {"one": variables, "two": variables}}}))
     report = rig.roll_out("alpha")
     assert (report.exit_code, machine.server.starts) == (1, [])
-    assert "two and one are one install" in report.hosts["two"].problems[0].message
+    assert "one and two are served from one install" in report.hosts["two"].problems[0].message
 
 
 def test_a_secret_of_the_committed_release_stays_hidden_once_the_playbook_drops_it(rig, machine):

@@ -5,12 +5,11 @@ from dataclasses import replace
 import pytest
 
 from sparkctl import api
-from sparkctl.agent import host
+from sparkctl.agent import transaction
 from sparkctl.agent.errors import AgentError
 from sparkctl.agent.messages import ServiceStatus
 from sparkctl.agent.transaction import Transaction
-from sparkctl.deploy import deployment as attempt
-from sparkctl.deploy import planning
+from sparkctl.deploy import deployment, planning
 from tests.faults import toy
 from tests.faults.rig import Killed
 
@@ -100,7 +99,7 @@ def test_a_clusters_rollback_that_rank_0_had_committed_is_finished_and_no_more(m
         worker, commit = rig.machines[1], Transaction.commit
 
         def commit_on_rank_0(self, *arguments):
-            return die() if self.site.root == worker.site else commit(self, *arguments)
+            return die() if self.store.folder == worker.store.folder else commit(self, *arguments)
 
         patches.setattr(Transaction, "commit", commit_on_rank_0)
         killed(rig, api.rollback, "nobody")
@@ -141,8 +140,8 @@ def test_a_server_that_was_never_stopped_is_not_judged_as_a_new_start(make_rig, 
         (machine,) = rig.machines
         rig.roll_out("alpha")
         monkeypatch.setattr(machine.server, "status", lambda: ServiceStatus(True, restarts=1))
-        monkeypatch.setattr(attempt.UnitServer, "answers", lambda _: True)
-        monkeypatch.setattr(attempt.checks, "measure_baseline", lambda *_: None)
+        monkeypatch.setattr(deployment.UnitServer, "answers", lambda _: True)
+        monkeypatch.setattr(deployment.UnitServer, "version", lambda _: b"")
         monkeypatch.setattr(planning, "preflight", lambda *_: None)
         toy.want(rig.project, "bravo", before_stop="false", checks={})
         assert (api.rollout(rig.selection).exit_code, machine.serves()) == (1, "alpha")
@@ -163,15 +162,19 @@ def test_a_host_that_is_back_before_its_docker_is_asked_again(make_rig):
     with make_rig() as rig:
         (machine,) = rig.machines
         rig.roll_out("alpha")
-        refusals, make_site, stop = [AgentError("no Docker")], host.make_site, machine.server.stop
+        refusals, make_site, stop = (
+            [AgentError("no Docker")],
+            transaction.make_site,
+            machine.server.stop,
+        )
 
-        def make_site_at_last(setup):
+        def make_site_at_last(*arguments):
             if refusals:
                 raise refusals.pop()
-            return make_site(setup)
+            return make_site(*arguments)
 
         def reboot():
-            machine.server.stop, host.make_site = stop, make_site_at_last
+            machine.server.stop, transaction.make_site = stop, make_site_at_last
             raise Killed
 
         machine.server.stop = reboot

@@ -55,7 +55,7 @@ def test_vault_files_and_values(project, monkeypatch):
     monkeypatch.setenv("ANSIBLE_VAULT_PASSWORD_FILE", "password")
     inventory = project.load()
     target = inventory.target(inventory.hosts["box"])
-    assert (target.endpoint.password, target.api_key) == ("hunter2", "sk-123")
+    assert (target.endpoint.password, target.launch.api_key) == ("hunter2", "sk-123")
     assert "hunter2" not in json.dumps(inventory.shown_vars(inventory.hosts["box"]))
 
 

@@ -12,7 +12,7 @@ import typer.main
 from sparkctl import api
 from sparkctl.checks import Row, Verdict
 from sparkctl.cli.app import app
-from sparkctl.deploy.history import Entry
+from sparkctl.commands.status import Entry
 from sparkctl.deploy.results import Outcome
 from sparkctl.report.metrics import HELP
 from tests.support.needs import CHECKOUT

@@ -191,7 +191,7 @@ def test_a_bug_that_leaves_a_host_in_mid_change_is_recorded_as_a_bug(lab):
     lab.want()
     run = Run("rollout", lab.selection)
     run.enrol("box1", ())
-    run.tell(["box1"], "step", "staging", "stage")
+    run.emit(["box1"], "step", "staging", "stage")
     with pytest.raises(ZeroDivisionError), recorded(run):
         raise ZeroDivisionError
     report = api.load_run(project=lab.project)

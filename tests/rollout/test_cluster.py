@@ -49,13 +49,13 @@ def test_all_stop_before_any_starts_and_rank_0_decides(lab, pair, monkeypatch, o
 
     def noting(link, verb, *args, **kwargs):
         result = call(link, verb, *args, **kwargs)
-        if verb in (Host.stop, Host.start, Host.prepare, Host.commit):
+        if verb in (Host.switch, Host.start, Host.prepare, Host.commit):
             done.append((verb.__name__, link.name))
         return result
 
     monkeypatch.setattr(Link, "call", noting)
     lab.serve(ALPHA, HARMLESS)
-    assert sorted(done[:2]) == [("stop", "box1"), ("stop", "box2")]
+    assert sorted(done[:2]) == [("switch", "box1"), ("switch", "box2")]
     assert done[2:4] == [("start", name) for name in starts]
     assert done[4:] == [("prepare", "box1"), ("commit", "box2"), ("commit", "box1")]
     assert pair[0].tree() == pair[1].tree()

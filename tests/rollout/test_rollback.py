@@ -56,12 +56,17 @@ def test_a_rollback_only_reports_regressions(lab):
 
 def test_a_former_release_that_no_longer_starts_is_undone(lab):
     box = lab.add()
+    needed = box.folder / "needed"
+    needed.touch()
+    lab.serve(
+        standin.edit(
+            "needy", standin.MARKED_FILES[0], 'MARK = "stock"', f"MARK = open('{needed}').name"
+        )
+    )
     lab.serve()
-    lab.serve(env={"STANDIN_CRASH": ""})
-    box.variables["vllm_service"]["env"]["STANDIN_CRASH"] = "1"
-    lab.write_inventory()
+    needed.unlink()
     tree = box.tree()
-    assert "STANDIN_CRASH" in problem(api.rollback(lab.selection))
+    assert "FileNotFoundError" in problem(api.rollback(lab.selection))
     assert (box.tree(), box.marks()) == (tree, {"stock"})
 
 

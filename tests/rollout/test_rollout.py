@@ -170,11 +170,12 @@ def test_a_failure_cancels_the_rest_of_its_wave(lab):
 @pytest.mark.slow
 def test_a_server_that_does_not_come_back_from_its_undo_needs_a_person(lab):
     box = lab.add()
+    service, broken = box.variables["vllm_service"], box.folder / "broken"
+    service["command"] = f"test ! -e {broken} && {service['command']}"
+    lab.write_inventory()
     lab.serve()
     tree = box.tree()
-    box.variables["vllm_service"]["env"]["STANDIN_CRASH"] = "1"
-    lab.write_inventory()
-    lab.want(ALPHA)
+    lab.want(ALPHA, before_stop=f"touch {broken}")
     shown = lab.run("rollout", expect=3).stdout
     assert "box1: needs attention; is down, with release stock" in shown
     assert "the former release did not come back" in shown
@@ -259,14 +260,14 @@ def test_a_host_that_cant_rejoin_keeps_its_release_and_halts_the_run(lab):
 
 @pytest.mark.slow
 def test_identical_hosts_share_one_composition_and_a_different_one_gets_its_own(lab, monkeypatch):
-    from sparkctl.release.spec import Recipe
+    from sparkctl.release.patches import Patches
 
     for _ in range(4):
         odd = lab.add()
     with (odd.site / standin.MARKED_FILES[0]).open("a") as file:
         file.write("# a vendor's\n")
-    composed, compose = [], Recipe.compose
-    monkeypatch.setattr(Recipe, "compose", lambda *args: composed.append(1) or compose(*args))
+    composed, compose = [], Patches.compose
+    monkeypatch.setattr(Patches, "compose", lambda *args: composed.append(1) or compose(*args))
     lab.want(ALPHA)
     report = api.plan(api.Selection(project=lab.project, forks=1))
     assert len(composed) == len({host.target for host in report.hosts.values()}) == 2

@@ -94,7 +94,7 @@ def test_after_a_reinstall_or_an_upgrade_the_new_files_are_pristine(lab, version
     shutil.rmtree(box.site)
     fresh = snapshot(standin.build_site_packages(box.site, version))
     assert told in failures(lab)["files"]
-    assert api.rollout(lab.selection).exit_code == 0
+    assert api.rollout(lab.selection, no_way_back=version != "0.29.0").exit_code == 0
     assert (box.marks(), failures(lab)) == ({"alpha"}, {})
     assert api.rollback(lab.selection).exit_code == 0
     assert box.tree() == fresh

@@ -4,8 +4,9 @@ import subprocess
 
 import pytest
 
+from sparkctl.agent import procfs
 from sparkctl.agent.errors import AgentError
-from sparkctl.agent.services import command, make_service, procfs
+from sparkctl.agent.services import command, make_service
 from sparkctl.agent.settings import CommandSettings, ContainerSettings, Launch
 from tests.services.waiting import eventually
 from tests.support import standin

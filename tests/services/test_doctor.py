@@ -8,9 +8,10 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from sparkctl.agent import procfs
 from sparkctl.agent.discovery import commandline, launchers
 from sparkctl.agent.discovery.findings import Compose, Container, Folder, Server, Unit
-from sparkctl.agent.services import make_service, procfs
+from sparkctl.agent.services import make_service
 from sparkctl.agent.sites import make_site
 from sparkctl.agent.store import state_folder
 from sparkctl.doctor import Report, diagnose, findings

@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from sparkctl.agent.services import free_space, jobs, log_writer, procfs
+from sparkctl.agent import procfs
+from sparkctl.agent.services import free_space, jobs, log_writer
 from tests.services.waiting import eventually
 from tests.support.needs import need
 

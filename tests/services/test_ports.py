@@ -1,7 +1,8 @@
 import subprocess
 import sys
 
-from sparkctl.agent.services import ports, procfs
+from sparkctl.agent import procfs
+from sparkctl.agent.services import ports
 from sparkctl.agent.settings import Launch
 from tests.services.waiting import eventually
 

@@ -8,8 +8,9 @@ import time
 
 import pytest
 
+from sparkctl.agent import procfs
 from sparkctl.agent.errors import AgentError
-from sparkctl.agent.services import jobs, make_service, procfs
+from sparkctl.agent.services import jobs, make_service
 from sparkctl.agent.services.launcher import Launcher
 from sparkctl.agent.services.logs import Mark
 from sparkctl.agent.settings import CommandSettings, Launch, ProcessSettings

@@ -1,6 +1,6 @@
 import os
 
-from sparkctl.agent.services import procfs
+from sparkctl.agent import procfs
 
 
 def test_a_process_in_the_middle_of_an_exec_is_read_once_it_is_through(monkeypatch):

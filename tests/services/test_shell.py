@@ -1,9 +1,8 @@
 import pytest
 
-from sparkctl.agent import shell
+from sparkctl.agent import procfs, shell
 from sparkctl.agent.errors import AgentError
 from sparkctl.agent.messages import CommandResult
-from sparkctl.agent.services import procfs
 from tests.services.waiting import eventually
 
 

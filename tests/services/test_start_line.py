@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from sparkctl.agent import procfs
 from sparkctl.agent.errors import AgentError
-from sparkctl.agent.services import make_service, procfs
+from sparkctl.agent.services import make_service
 from sparkctl.agent.services.start_line import StartLine
 from sparkctl.agent.services.systemctl import _parse_definition
 from sparkctl.agent.settings import CommandSettings, Launch, ManagedSettings, ProcessSettings

@@ -8,7 +8,7 @@ import threading
 import time
 from pathlib import Path
 
-from sparkctl.agent.services import procfs
+from sparkctl.agent import procfs
 from tests.support.guest_image import QEMU
 from tests.support.ports import free_port
 

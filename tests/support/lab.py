@@ -23,8 +23,9 @@ HEALTH_AND_LOGS = {"performance": False, "output": False, "prefix_cache": False}
 
 
 def snapshot(root):
-    """Every entry's mode and bytes, but for bytecode."""
+    """Every entry's mode and bytes, but for bytecode and the marker of a patched install."""
     entries = (path for path in Path(root).rglob("*") if "__pycache__" not in path.parts)
+    entries = (path for path in entries if path.name not in (".sparkctl", "patched.json"))
     return {
         str(path.relative_to(root)): (
             path.lstat().st_mode,

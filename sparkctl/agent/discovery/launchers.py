@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .. import procfs
 from ..errors import AgentError
-from ..services import procfs
-from ..services.procfs import Process
+from ..procfs import Process
 from ..shell import run
 from .findings import Compose, Container, Unit
 

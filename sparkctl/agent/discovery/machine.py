@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..services import procfs
+from .. import procfs
 from ..shell import run
 from .findings import Folder, Machine
 from .servers import find_servers

@@ -4,10 +4,11 @@ import os
 import shutil
 from dataclasses import replace
 
+from .. import procfs
 from ..errors import AgentError
-from ..services import ports, procfs
+from ..procfs import Process
+from ..services import ports
 from ..services.jobs import MARKER
-from ..services.procfs import Process
 from . import commandline, launchers
 from .findings import Server
 

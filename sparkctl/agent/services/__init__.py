@@ -7,6 +7,7 @@ from .base import Service
 from .command import CommandService
 from .container import ContainerService
 from .jobs import Job
+from .managed_container import ManagedContainer
 from .process import ManagedProcess, ProcessService
 from .systemd import SystemdService
 
@@ -19,8 +20,6 @@ def make_service(launch: Launch, folder: Path) -> Service | None:
     if settings is None:
         return None
     if settings.kind == "managed" and launch.runtime and launch.runtime.image:
-        from .managed_container import ManagedContainer  # It imports sites, which import us.
-
         return ManagedContainer(settings, launch, folder)
     if settings.kind == "managed":
         return ManagedProcess(settings, launch, folder)

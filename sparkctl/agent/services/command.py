@@ -15,18 +15,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .. import docker, shell
+from .. import docker, procfs, shell
 from ..errors import AgentError
 from ..messages import CommandResult, ServiceStatus
+from ..procfs import Process
 from ..settings import CommandSettings, Launch
-from . import logs, memory, procfs
+from . import logs, memory
 from .base import Service
 from .inside_container import ContainerProcesses, container_output, file_in_container
 from .jobs import COMMAND, Start, as_really_run
 from .launcher import Launcher
 from .logs import LogFile, Mark
 from .ports import Listener, Port
-from .procfs import Process
 from .server_processes import examined, is_vllm, may_be_server
 from .stopping import terminate, wait_until
 from .weights import missing_weights

@@ -13,10 +13,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import docker
-from . import procfs
+from .. import docker, procfs
+from ..procfs import Process
 from .ports import Port
-from .procfs import Process
 from .server_processes import is_helper, is_idle, is_vllm
 from .stopping import KILL_TIMEOUT, wait_until
 

@@ -24,10 +24,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+from .. import procfs
 from ..errors import AgentError
-from . import log_writer, procfs
+from ..procfs import Process
+from . import log_writer
 from .logs import LogFile, Mark
-from .procfs import Process
 from .start_line import StartLine
 from .stopping import wait_until
 

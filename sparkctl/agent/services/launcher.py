@@ -5,11 +5,11 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..procfs import Process
 from ..settings import CommandSettings, Launch
 from . import log_recorder
 from .jobs import RUN_SOURCE, Job, Start, StartFacts, environment, source_environment
 from .logs import Mark
-from .procfs import Process
 from .server_processes import is_vllm
 from .start_line import StartLine, files_variable, with_arguments
 from .stopping import terminate, wait_until

@@ -10,10 +10,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from .. import procfs
 from ..errors import AgentError
 from ..settings import RestartSettings
 from ..shell import run
-from . import procfs
 from .stopping import wait_until
 
 MEMINFO = Path("/proc/meminfo")

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from .. import procfs
 from ..errors import AgentError
+from ..procfs import Process
 from ..settings import Launch
-from . import procfs
-from .procfs import Process
 from .stopping import wait_until
 
 _LISTEN = "0A"

@@ -10,10 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from .. import procfs
 from ..errors import AgentError
 from ..messages import ServiceStatus
 from ..settings import Launch, ManagedSettings, ProcessSettings, RestartSettings
-from . import memory, procfs
+from . import memory
 from .base import Service
 from .jobs import Job, Start, as_really_run, environment
 from .ports import Port

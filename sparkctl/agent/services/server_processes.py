@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from ..messages import ServiceStatus
+from ..procfs import Process
 from . import ports
 from .ports import Port
-from .procfs import Process
 
 Members = Callable[[], Collection[Process]]
 

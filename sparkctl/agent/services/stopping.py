@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 
 from ..errors import AgentError
-from .procfs import Process
+from ..procfs import Process
 
 KILL_TIMEOUT = 120
 """A killed process that holds a hundred gigabytes of GPU memory takes a while to go."""

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from .. import procfs
 from ..errors import AgentError
 from ..messages import ServiceStatus
 from ..settings import Launch, SystemdSettings
 from ..shell import run
-from . import memory, procfs
+from . import memory
 from .base import Service
 from .journal import Journal
 from .logs import LogFile, Mark

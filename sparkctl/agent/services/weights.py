@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..discovery.commandline import flag, is_server
-from .procfs import Process
+from ..procfs import Process
 
 _REPOSITORY = re.compile(r"[\w-][\w.-]*/[\w.-]+")
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".tensors")

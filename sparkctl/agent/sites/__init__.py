@@ -1,6 +1,6 @@
 """The places where a host keeps vLLM's files."""
 
-from functools import partial
+from pathlib import Path
 
 from ..settings import Launch
 from ..store import state_folder
@@ -11,10 +11,16 @@ from .image import ImageSite
 from .layer import LayerSite
 
 
-def make_site(launch: Launch) -> Site:
-    service, folder_for = launch.service, partial(state_folder, launch)
+def make_site(launch: Launch, folder: Path) -> Site:
+    """`folder` is the server's state folder."""
+
+    def folder_for(key: str) -> Path:
+        name = state_folder(launch, key).name
+        return folder if name == folder.name else folder / "sites" / name
+
+    service = launch.service
     if launch.runtime and launch.runtime.image:
-        return LayerSite(launch.runtime, folder_for("server"))
+        return LayerSite(launch.runtime, folder)
     if service and service.kind == "command" and service.image:
         return ImageSite(service.image, service, launch, folder_for)
     if service and (service.kind == "container" or service.kind == "command") and service.container:

@@ -11,7 +11,7 @@ from .. import wire
 from ..errors import AgentError
 from ..hashing import digest_or_none
 from ..lease import Lease
-from ..messages import FileChange, Install
+from ..messages import NO_INSTALL, FileChange, Install
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,18 @@ class Swap:
     """The new release in full, from pristine."""
     folders: Sequence[str] = ()
     """Those that are no part of the pristine install."""
+    identity: str = ""
+    """Of the build that both releases are for."""
+
+
+@dataclass(frozen=True)
+class Marker:
+    """Left in an install that is patched, for whoever comes without the state that says so."""
+
+    state_folder: str
+    user: str
+    files: tuple[tuple[str, str], ...]
+    """Paths, each with a hash that sparkctl may have put there."""
 
 
 class Site(ABC):
@@ -36,6 +48,9 @@ class Site(ABC):
 
     served_hint = ""
     """What to look into when `served_hashes` are not the release's."""
+    inode = ""
+    """Tells it from every other install on every machine, where it could be shared."""
+    error = ""
 
     @property
     @abstractmethod
@@ -75,6 +90,19 @@ class Site(ABC):
     def commit(self, swap: Swap) -> None:  # noqa: B027 - most sites have only the files
         """Make the new files last, just before the state says so. `restore` can still follow."""
 
+    def mark(self, state_folder: Path, files: Sequence[FileChange]) -> None:  # noqa: B027
+        """Leave a `Marker`, where patches would outlast a lost state."""
+
+    def unmark(self, state_folder: Path) -> None:  # noqa: B027
+        """Remove the marker, if that state left it."""
+
+    def marker(self) -> Marker | None:
+        return None
+
+    def edits_since(self, time: float) -> dict[str, str]:
+        """vLLM's files that were edited, and the packages it needs that were installed, by name."""
+        return {}
+
     def remove_servers_folder(self, folder: Path) -> None:  # noqa: B027 - most have no more rights
         """Remove a folder on the host that the server wrote as another user."""
 
@@ -107,6 +135,39 @@ class Site(ABC):
     def missing_folders(self, paths: Sequence[str]) -> set[str]:
         """The folders that writing these files would make, where an undo must remove them."""
         return set()
+
+
+class NoSite(Site):
+    """Stands in on a host that has no vLLM yet, which a first release can be undone to."""
+
+    def __init__(self, error: str) -> None:
+        self.error = error
+
+    @property
+    def key(self) -> str:
+        return ""
+
+    def install(self) -> Install:
+        return NO_INSTALL
+
+    def ask(self, request: Mapping[str, Any]) -> Any:
+        raise AgentError(self.error)
+
+    def read(self, paths: Sequence[str]) -> dict[str, bytes | None]:
+        return dict.fromkeys(paths)
+
+    def stage(self, swap: Swap, blob: Callable[[str], bytes]) -> None:
+        if swap.moves:
+            raise AgentError(self.error)
+
+    def apply(self, swap: Swap) -> None:
+        pass
+
+    def restore(self, swap: Swap, blob: Callable[[str], bytes]) -> list[str]:
+        return []
+
+    def discard(self) -> None:
+        pass
 
 
 def parse_answer(output: str, parse: Callable[[str], Any] = json.loads) -> Any:

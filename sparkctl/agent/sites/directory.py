@@ -1,6 +1,7 @@
 """A site-packages folder on the host's own file system."""
 
 import ast
+import json
 import os
 import re
 import stat
@@ -11,11 +12,11 @@ from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from .. import durable, inspector
+from .. import durable, inspector, procfs, wire
 from ..errors import AgentError
 from ..hashing import digest, digest_or_none
 from ..messages import FileChange
-from .base import Site, Swap, parse_answer, result_of
+from .base import Marker, Site, Swap, parse_answer, result_of
 
 WORK_FOLDER = ".sparkctl"
 INSPECTOR_TIMEOUT = 120
@@ -29,6 +30,9 @@ class DirectorySite(Site):
         self.located = located or self._run_inspector({"op": "locate"})
         self.root = Path(self.located["root"])
         self._staging = self.root / WORK_FOLDER / "staging"
+        self._marker = self.root / WORK_FOLDER / "patched.json"
+        with suppress(OSError):
+            self.inode = f"{procfs.boot_id()} {self.root.stat().st_dev} {self.root.stat().st_ino}"
 
     @cached_property
     def key(self) -> str:
@@ -38,7 +42,7 @@ class DirectorySite(Site):
         # These only read files, which saves starting an interpreter.
         if request["op"] == "install":
             return result_of(inspector.answer({**request, **self.located}))
-        if request["op"] in ("recorded", "search"):
+        if request["op"] in ("recorded", "search", "edits"):
             return result_of(inspector.answer({**request, "root": str(self.root)}))
         return self._run_inspector(request)
 
@@ -65,6 +69,29 @@ class DirectorySite(Site):
         targets = filter(Path.exists, map(self._resolve, paths))
         return max((target.stat().st_mtime for target in targets), default=None)
 
+    def edits_since(self, time: float) -> dict[str, str]:
+        return dict(self.ask({"op": "edits", "since": time}))
+
+    def mark(self, state_folder: Path, files: Sequence[FileChange]) -> None:
+        # A reinstall leaves added files behind, and must still clear the way.
+        telling = [move for move in files if move.old and move.new] or files
+        if pairs := sorted({(move.path, move.new) for move in telling if move.new}):
+            marker = Marker(str(state_folder), procfs.user_name(os.geteuid()), tuple(pairs))
+            if self.marker() != marker:
+                durable.make_folder(self._marker.parent, 0o755)
+                durable.write(self._marker, wire.dumps(marker), 0o644)
+
+    def unmark(self, state_folder: Path) -> None:
+        if (marker := self.marker()) and marker.state_folder == str(state_folder):
+            self._marker.unlink()
+            self.discard()
+
+    def marker(self) -> Marker | None:
+        with suppress(OSError, ValueError):
+            marker: Marker = wire.decode(Marker, json.loads(self._marker.read_bytes()))
+            return marker
+        return None
+
     def modes(self, paths: Sequence[str]) -> dict[str, int]:
         targets = {path: self._resolve(path) for path in paths}
         return {path: _mode(target) for path, target in targets.items() if target.exists()}
@@ -87,6 +114,7 @@ class DirectorySite(Site):
         if not swap.moves:
             return
         self.check([move.path for move in swap.moves])
+        durable.make_folder(self._staging.parent, 0o755)
         durable.make_folder(self._staging)
         for move in swap.moves:
             if move.new and not self._stage_link(move):
@@ -118,7 +146,7 @@ class DirectorySite(Site):
             for staged in self._staging.iterdir():
                 staged.unlink()
             self._staging.rmdir()
-        with suppress(OSError):  # `patchset apply` keeps its state there
+        with suppress(OSError):  # the marker and `patchset apply`'s state are there too
             self._staging.parent.rmdir()
 
     def _resolve(self, path: str) -> Path:

@@ -1,6 +1,6 @@
 """A finished run: what became of each host, why, and what to do next."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from textwrap import indent
 from typing import Any
 
@@ -12,6 +12,7 @@ from sparkctl.cli.output import say, screen_width
 from sparkctl.cli.views.layout import show_columns, show_prose
 from sparkctl.cli.views.patchsets import show_diff, show_off_record, show_outcomes
 from sparkctl.deploy.results import Outcome
+from sparkctl.release.keys import Difference
 from sparkctl.report import summary
 from sparkctl.report.summary import TONES, Tone, died, excerpt_of
 from sparkctl.report.timeline import Track, tracks_of
@@ -77,7 +78,16 @@ def _show_title(names: list[str], host: HostReport) -> None:
         show_prose("  ", ", ".join(names), "bold")
 
 
+def show_differences(differences: Mapping[str, Difference], margin: str) -> None:
+    for key, change in differences.items():
+        sign = "+" if change.before is None else "-" if change.after is None else "~"
+        sides = " -> ".join(side for side in (change.before, change.after) if side is not None)
+        show_prose(f"{margin}{sign} ", f"{key}: {sides}")
+
+
 def _show_release(host: HostReport, *, files: bool) -> None:
+    others = {key: it for key, it in host.differences.items() if not key.startswith("patchsets.")}
+    show_differences(others, "  ")
     outcomes = [
         patching.Outcome(name, p.version, p.state, p.detail) for name, p in host.patchsets.items()
     ]

@@ -23,7 +23,7 @@ Export = tuple[Destination, Callable[[Report], str]]
 class ReportOptions:
     verbose: int
     as_json: bool
-    page: Path | None
+    page: Path | None = None
     diff: bool = False
 
     @property

@@ -1,0 +1,89 @@
+"""Whether the running server could be started again as it is, and whether it has come back so."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from .hashing import digest
+from .messages import ServiceStatus
+from .procfs import Process
+from .services.base import Service
+from .services.ports import Port
+from .settings import Launch
+from .sites.base import Site
+from .state import Record, Release
+
+_MOST_NAMED = 5
+
+
+def inputs(
+    site: Site, service: Service | None, status: ServiceStatus, release: Release
+) -> dict[str, str]:
+    """The hashes of what a start depends on outside the release, as they are now."""
+    found = _start_files(service, since=0)
+    if status.started_at is not None:  # a start script may edit vLLM, and would do so again
+        found |= _edits(site, release, status.started_at)
+    return found
+
+
+def outdated(
+    site: Site, service: Service, status: ServiceStatus, release: Release, record: Record | None
+) -> list[str]:
+    """What has changed under the running server, so that a restart would start something else."""
+    install = site.install()
+    is_same_build = record is not None and record.change.identity == install.identity
+    if record and not is_same_build and record.start_id == status.start_id:
+        return [f"vLLM {install.vllm_version} was installed under the running server"]
+    if status.started_at is None:
+        return []
+
+    def changed(since: float) -> list[str]:
+        known = dict(record.inputs) if record else {}
+        now = _start_files(service, since) | _edits(site, release, since)
+        if is_same_build:
+            now.pop(f"the package vllm {install.vllm_version}", None)  # reinstalled
+        return sorted(name for name, content in now.items() if known.get(name) != content)
+
+    names = changed(status.started_at)
+    # Finding the process is slow. It starts later than a launcher that first patches its files.
+    if names and (server := _server_process(release.launch)):
+        names = changed(max(server.started_at(), status.started_at))
+    if len(names) > _MOST_NAMED:
+        names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
+    return [f"changed since the server started: {', '.join(names)}"] if names else []
+
+
+def fingerprint(site: Site, service: Service | None, release: Release) -> dict[str, str]:
+    """What must be the same after an undo as before the stop. What can't be seen is left out."""
+    hashes = site.hashes([move.path for move in release.files]) if release.files else {}
+    seen = {"vLLM's build": site.install().identity, "the patched files": json.dumps(hashes)}
+    if server := _server_process(release.launch):
+        seen["the command line"] = digest(ascii(server.argv()).encode())
+    return seen | _start_files(service, since=0)
+
+
+def _start_files(service: Service | None, since: float) -> dict[str, str]:
+    found = {}
+    for path in service.start_files() if service else ():
+        try:
+            if path.stat().st_mtime > since:
+                found[str(path)] = digest(path.read_bytes())
+        except FileNotFoundError:
+            found[str(path)] = "missing"
+        except OSError:
+            continue  # such as a unit's EnvironmentFile that only root may read
+    return found
+
+
+def _edits(site: Site, release: Release, since: float) -> dict[str, str]:
+    own = {move.path for move in release.files}
+    return {name: now for name, now in site.edits_since(since).items() if name not in own}
+
+
+def _server_process(launch: Launch) -> Process | None:
+    """The Python that holds the port, and not a proxy of Docker's."""
+    holders = [process for socket in Port(launch).listeners() for process in socket.holders()]
+    with suppress(ValueError):
+        servers = (each for each in holders if "python" in Path(each.link("exe")).name)
+        return min(servers, key=lambda process: process.start_ticks)
+    return None
