@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from sparkctl.agent.host import Host
 from sparkctl.agent.settings import CommandSettings, ManagedSettings
@@ -18,7 +19,9 @@ from sparkctl.deploy.unit import Unit
 from sparkctl.deploy.waves import run_waves
 from sparkctl.documents import suggestion
 from sparkctl.errors import BadInput, Refused, SparkctlError
-from sparkctl.project.selection import Assignment, planned_units
+from sparkctl.project.selection import Assignment, planned_units, plays_of, served_units
+from sparkctl.release.patches import Patches
+from sparkctl.release.spec import Spec
 from sparkctl.release.transition import Transition
 
 ConfirmRemoval = Callable[[Mapping[str, Sequence[str]]], bool]
@@ -80,22 +83,23 @@ def plan_image(run: Run, options: Options, image: str) -> None:
             link.report.changes, link.report.differences = [], {}
         unit.conclude("would-change")
 
-    with fleet_of([_on_image(unit, image) for unit in planned_units(run.selection)], run) as fleet:
+    plays_of(run.selection)  # a playbook is needed, and a way to serve is not
+    units = served_units(run.selection, whole=True)
+    with fleet_of([_on_image(unit, image, run.selection.project) for unit in units], run) as fleet:
         fleet.each(compose, after=[Unit.connect])
 
 
-def _on_image(assignment: Assignment, image: str) -> Assignment:
+def _on_image(assignment: Assignment, image: str, project: Path) -> Assignment:
     """With a state folder that no host has, so that nothing it has committed plays a part."""
-    assert assignment.spec
     try:
         service = CommandSettings(kind="command", image=image, mod_dir="/nonexistent")
     except ValueError as error:
         raise BadInput(f"--image: {error}") from None
     launches = {
-        host: replace(launch, service=service, runtime=None, state_dir="/nonexistent")
-        for host, launch in assignment.spec.launches.items()
+        rank.name: replace(rank.launch, service=service, state_dir="/nonexistent")
+        for rank in assignment.ranks
     }
-    return replace(assignment, spec=replace(assignment.spec, launches=launches))
+    return replace(assignment, spec=Spec(Patches.of(assignment.play, project), launches))
 
 
 def _plan_all(fleet: Fleet, options: Options, settle: Callable[[Unit], None]) -> list[Plan]:

@@ -6,7 +6,7 @@ from sparkctl.errors import BadInput, Refused
 from sparkctl.importer.base import Base
 from sparkctl.patching import Composition
 from sparkctl.project.playbook import Play, Use
-from sparkctl.project.selection import Selection, planned_units, plays_of
+from sparkctl.project.selection import Selection, plays_of, served_units
 from sparkctl.release.patches import Patches
 
 
@@ -19,7 +19,7 @@ def chosen_recipe(selection: Selection, play: str | None, patchsets: Sequence[st
     if play is None and len(plays) == 1:
         return Patches.of(plays[0], selection.project)
     if play is None and selection.hosts:
-        return Patches.of(planned_units(selection)[0].play, selection.project)
+        return Patches.of(served_units(selection, whole=False)[0].play, selection.project)
     return Patches.of(_named_play(plays, play), selection.project)
 
 

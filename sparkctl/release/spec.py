@@ -17,7 +17,6 @@ from sparkctl.agent.redaction import is_secret
 from sparkctl.agent.settings import Launch, ManagedSettings, Runtime
 from sparkctl.errors import BadInput
 from sparkctl.inventory import Target
-from sparkctl.inventory.templates import compile_template, lookup
 from sparkctl.patching import check_env
 from sparkctl.project.arguments import values_of
 from sparkctl.project.playbook import Play
@@ -175,6 +174,8 @@ class SpecReader:
         """Only lookups are rendered: a chat template among the arguments has braces of its own."""
 
         def render(found: re.Match[str]) -> str:
+            from sparkctl.inventory.templates import compile_template, lookup  # Jinja is slow
+
             self._secret_keys.add(key)
             known = {"lookup": lambda *terms, **how: lookup(self._project, *terms, **how)}
             try:

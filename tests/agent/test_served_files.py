@@ -42,7 +42,9 @@ def site(image, container, tmp_path, monkeypatch):
     service = CommandSettings(
         kind="command", start="up", image="vllm", container="vllm", shared_files=(FILE,)
     )
-    site = make_site(Launch(service=service, state_dir=str(tmp_path / "state")))
+    site = make_site(
+        Launch(service=service, state_dir=str(tmp_path / "state")), tmp_path / "state/server"
+    )
     yield site
     site._image_files()._visit.close()
 

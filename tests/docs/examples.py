@@ -50,7 +50,8 @@ def load_example(example, project):
     if any(str(key).startswith(("vllm_", "ansible_", "sparkctl_")) for key in data):
         _load_hosts(project, {"inventory/host_vars/example": example.text})
         return "variables", data
-    if data.keys() & (Manifest.model_fields.keys() - Play.model_fields.keys()):
+    own_keys = Manifest.model_fields.keys() - Play.model_fields.keys()
+    if data.keys() & own_keys or isinstance(data.get("files"), dict):
         changes = {} if data.keys() & {"edits", "diff", "files", "variants"} else {"diff": "x"}
         data = {**_REST_OF_A_MANIFEST, **changes, **data}
         validate(data, Manifest, place)

@@ -190,7 +190,7 @@ def test_a_bug_is_raised_and_recorded_with_the_commands_exit_code(
 def test_a_bug_that_leaves_a_host_in_mid_change_is_recorded_as_a_bug(lab):
     lab.want()
     run = Run("rollout", lab.selection)
-    run.enrol("box1", ())
+    run.add_host("box1", ())
     run.emit(["box1"], "step", "staging", "stage")
     with pytest.raises(ZeroDivisionError), recorded(run):
         raise ZeroDivisionError

@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import yaml
@@ -74,7 +75,7 @@ def start(port):
     started = []
 
     def start(launch):
-        started.append(make_service(launch, state_folder(launch, make_site(launch).key)))
+        started.append(make_service(launch, state_folder(launch, make_site(launch, Path()).key)))
         started[-1].start()
         eventually(lambda: standin.loaded(port))
 
@@ -297,4 +298,4 @@ def test_two_servers_from_images_get_a_mod_folder_each(tmp_path):
     report = Report("box", [], [suggest(replace(SERVER, container=container), "me", [])] * 2)
     lines = inventory_lines([target(tmp_path, {"ansible_connection": "local"})], [report])
     hosts = yaml.safe_load(lines)["all"]["hosts"].values()
-    assert len({make_site(target(tmp_path, host).launch).key for host in hosts}) == 2
+    assert len({make_site(target(tmp_path, host).launch, tmp_path).key for host in hosts}) == 2

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from sparkctl.errors import Refused
-from sparkctl.project.selection import Selection, planned_units
+from sparkctl.project.selection import Selection, planned_units, served_units
 from sparkctl.starter.project import start_project
 from tests.starter.validation import complaints, validator
 
@@ -22,7 +22,7 @@ def test_a_new_project_works_and_names_no_host(project, monkeypatch):
     monkeypatch.chdir("my lab/[one]")
     assert all(map(os.path.isdir, ("inventory", "playbooks", "patchsets")))
     assert project.load().hosts == {}
-    [unit] = planned_units(Selection(hosts="me@box,"))
+    [unit] = served_units(Selection(hosts="me@box,"), whole=True)
     assert (unit.ranks[0].name, len(unit.play.patchsets), unit.play.env) == ("me@box", 0, {})
 
 
@@ -69,7 +69,7 @@ def test_an_ansible_project_keeps_its_inventory_and_playbook(project, name):
     project.write(name, "box")
     project.write("playbooks/site.yaml", "- {hosts: box, serial: 7}")
     assert start_project(Path()).kept == ["inventory/hosts.yml", "playbooks/site.yml"]
-    [unit] = planned_units(Selection())
+    [unit] = served_units(Selection(), whole=True)
     assert (unit.ranks[0].name, *unit.play.serial) == ("box", "7")
 
 

@@ -87,7 +87,7 @@ def import_(
     force: Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Turn a pull request, a script, a mod, a diff or an edited tree into a patch set."""
+    """Make a patch set of a pull request, script, mod, diff or tree."""
     from sparkctl.importer.github import parse_reference
     from sparkctl.importer.importing import Request, import_patchset
     from sparkctl.importer.scripts.runner import RunOptions
