@@ -5,14 +5,12 @@ stops nothing.
 """
 
 import os
-import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import durable, loader, wire
+from . import kept_agent
 from .errors import AgentError, Busy
-from .hashing import digest
 from .lease import LeaseFile
 from .procfs import boot_id
 from .settings import Launch
@@ -32,21 +30,8 @@ class Orders:
 
 
 def install(store: Store, site: DirectorySite, bundle: bytes) -> None:
-    """Keep the agent on the disk, named by its hash, and the script that runs it."""
-    name = digest(bundle)
-    agent = store.folder / f"agent-{name[:16]}"
     orders = Orders(str(store.folder), site.python, str(site.root), site.located["python_version"])
-    command = shlex.join(loader.command(sys.executable, "gate", name))
-    script = f"#!/bin/sh\nexec {command} < {shlex.quote(str(agent))}\n"
-    wanted = {
-        agent: loader.frame(bundle) + wire.dumps(orders),
-        store.folder / "gate": os.fsencode(script),
-    }
-    for path, data in wanted.items():
-        if not path.exists() or path.read_bytes() != data:
-            durable.write(path, data, 0o700)
-    for older in set(store.folder.glob("agent-*")) - {agent}:
-        older.unlink()
+    kept_agent.install(store.folder, "gate", bundle, orders)
 
 
 def run(orders: Orders) -> None:

@@ -68,9 +68,9 @@ def undo(store: Store) -> None:
     # A prepared rank can't know whether rank 0 committed; the next controller tells it.
     if not pending or (phase := store.phase()) == "prepared":
         return
-    _note(f"the lease lapsed; undoing release {pending.change.release.id}")
+    note(f"the lease lapsed; undoing release {pending.change.release.id}")
     for problem in transaction.undo():
-        _note(problem)
+        note(problem)
     if not pending.change.cluster:
         transaction.resume(start=pending.change.was_running)
     elif phase == "staged":  # later, ranks must start in order, which takes a controller
@@ -89,7 +89,7 @@ def _when_unattended(store: Store, is_due: Callable[[], bool], act: Callable[[],
                     act()
                     return
         except (AgentError, OSError) as error:
-            _note(f"that failed: {error}")
+            note(f"that failed: {error}")
             if (pause := next(pauses, None)) is None:
                 return
             time.sleep(pause)
@@ -99,14 +99,15 @@ def _await_server(store: Store, timeout: float) -> bool:
     transaction, deadline = Transaction(store), time.monotonic() + timeout
     while _owes_rejoin(store) and transaction.status().running and time.monotonic() < deadline:
         launch = store.load().release.launch
-        if not launch.listens or web.request(f"{launch.url}/health", None, {}, 10).status == 200:
+        health = f"{launch.url}/health"
+        if not launch.listens or web.request(health, None, {}, 10, launch.ca_file).status == 200:
             return True
         time.sleep(0.2)
     return False
 
 
 def _rejoin(store: Store) -> None:
-    _note("it serves again; running after_commit")
+    note("it serves again; running after_commit")
     balancer.rejoin(store.folder, store.load().release.id)
 
 
@@ -120,6 +121,6 @@ def _owes_rejoin(store: Store) -> bool:
     return balancer.is_owed(store.folder) and not (state.pending or state.stopped)
 
 
-def _note(text: str) -> None:
+def note(text: str) -> None:
     with suppress(OSError):  # a full disk must not stop the undo
         os.write(2, f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n".encode(errors="replace"))

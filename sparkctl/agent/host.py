@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
-from . import balancer, gate, runtimes, shell, way_back, web
+from . import balancer, gate, runtimes, shell, supervisor, way_back, web
 from .discovery.findings import Machine
 from .errors import AgentError
 from .guard import Guard, Orders
@@ -19,6 +19,7 @@ from .lease import Claim, LeaseFile
 from .messages import Call, CommandResult, FileChange, HttpReply, Replay, ServiceStatus
 from .replay import replay
 from .runtimes import preparing
+from .services import free_space, memory
 from .services.base import Service
 from .settings import Launch, ManagedSettings
 from .sites.base import Site
@@ -41,7 +42,7 @@ class Staged:
 
 class Host:
     def __init__(self, bundle: bytes | None = None) -> None:
-        """Without the bundle of its own code, it starts no guard and installs no gate."""
+        """Without the bundle of its own code, it leaves no guard, gate or supervisor."""
         self._bundle = bundle
         self._claim: Claim | None = None
         self._guard: Guard | None = None
@@ -135,7 +136,8 @@ class Host:
     def http(
         self, path: str, body: bytes | None, headers: Mapping[str, str], timeout: float
     ) -> HttpReply:
-        return web.request(self._transaction.current().launch.url + path, body, headers, timeout)
+        launch = self._transaction.current().launch
+        return web.request(launch.url + path, body, headers, timeout, self._ca_file(launch))
 
     def replay(
         self,
@@ -148,7 +150,7 @@ class Host:
         launch = self._transaction.current().launch
 
         def send(path: str, body: bytes | None, seconds: float) -> HttpReply:
-            return web.request(launch.url + path, body, headers, seconds)
+            return web.request(launch.url + path, body, headers, seconds, self._ca_file(launch))
 
         return replay(send, calls, width, timeout, watch)
 
@@ -224,6 +226,7 @@ class Host:
             state = self._store.load()
             if (urgent or state.pending) and self._store.is_short_of_room():
                 self._store.release_room()
+                free_space(self._store.folder)
             unbroken = self._leases.take(claim)
             self._claim = claim
             if not unbroken and self._store.phase() != "prepared":
@@ -263,8 +266,11 @@ class Host:
 
     # Changing it. Transaction describes the steps.
 
-    def provision(self, launch: Launch) -> None:
-        """On a host that needs no restart, store today's settings and what a launcher needs."""
+    def provision(self, launch: Launch) -> list[str]:
+        """On a host that needs no restart, store today's settings and what a launcher needs.
+
+        Returns warnings, as `commit` and `set_stopped` do.
+        """
         self._store.create()
         with self._store.lock():
             if not (state := self._store.load()).pending:
@@ -274,6 +280,7 @@ class Host:
                 self._site().discard()
                 self._transaction.tidy()
                 self._install_gate(launch)
+            return self._arrange_boot()
 
     def stage(
         self,
@@ -319,9 +326,12 @@ class Host:
         with self._step() as transaction:
             transaction.prepare(change, evidence)
 
-    def commit(self, change: str, evidence: bytes | None) -> None:
+    def commit(self, change: str, evidence: bytes | None) -> list[str]:
         with self._step() as transaction:
+            former = self._store.load().release.launch
             transaction.commit(change, evidence)
+            shortfall = memory.shortfall(self._store.folder)
+            return [*self._arrange_boot(former), *filter(None, [shortfall])]
 
     def undo(self, stop: bool) -> list[str]:
         with self._step() as transaction:
@@ -331,13 +341,16 @@ class Host:
         with self._step() as transaction:
             transaction.resume(start=start)
 
-    def set_stopped(self, stopped: bool) -> None:
+    def set_stopped(self, stopped: bool) -> list[str]:
         """Whether the server stays down, across reboots too."""
         with self._step():
             self._store.save(replace(self._store.load(), stopped=stopped))
+            return self._arrange_boot()
 
     def remove_runtimes(self) -> None:
+        """And the supervisor, with its boot entry."""
         with self._step():
+            supervisor.remove(self._store.folder)
             known = [change.release.launch.runtime for change in self._store.load().changes()]
             runtimes.remove_others(self._store.folder, [], [*filter(None, known)])
 
@@ -361,6 +374,12 @@ class Host:
     def _renew_site(self) -> None:
         if self._store.phase() in ("swapped", "prepared"):
             self._site(self._transaction.current().launch).renew(self._leases.check(self._claim))
+
+    def _ca_file(self, launch: Launch) -> str | None:
+        return self._store.today.ca_file or launch.ca_file
+
+    def _arrange_boot(self, former: Launch | None = None) -> list[str]:
+        return supervisor.arrange(self._transaction, self._bundle, former) if self._bundle else []
 
     def _install_gate(self, launch: Launch) -> None:
         if (

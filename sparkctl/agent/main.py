@@ -1,4 +1,4 @@
-"""The agent's three roles."""
+"""The agent's four roles."""
 
 import json
 import sys
@@ -16,6 +16,10 @@ def main(role: str, bundle: bytes) -> None:
         from . import guard
 
         guard.watch(wire.decode(guard.Orders, json.load(sys.stdin.buffer)))
+    elif role == "supervisor":
+        from . import supervisor
+
+        supervisor.run(wire.decode(supervisor.Orders, json.load(sys.stdin.buffer)))
     else:
         from . import gate
 

@@ -4,10 +4,11 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import balancer, way_back
+from . import balancer, supervisor, way_back
 from .errors import AgentError
 from .lease import LeaseFile
 from .messages import NO_INSTALL, Install, ServiceStatus
+from .services import memory
 from .settings import Launch
 from .sites.base import Site
 from .state import State
@@ -56,6 +57,8 @@ class Survey:
     awaited_turn: str
     """`rollout` or `rollback`, if such a run ended before it had changed this host."""
     clock: float
+    warning: str | None = None
+    """About the latest start, or the supervisor's restarts."""
 
     @property
     def install(self) -> Install:
@@ -77,6 +80,10 @@ def take_survey(transaction: Transaction) -> Survey:
             outdated = way_back.outdated(site, service, status, release, state.committed)
     elif status.running:
         outdated = [f"the running server's install is gone: {seen.error}"]
+    if status.running:
+        warning = memory.shortfall(store.folder)
+    else:
+        warning = supervisor.describe(store.folder, state)
     # A run that begins or ends during the look must not pass for drift, or for a dead one.
     lease = lease or leases.live()
     return Survey(
@@ -91,6 +98,7 @@ def take_survey(transaction: Transaction) -> Survey:
         owes_rejoin=balancer.is_owed(store.folder),
         awaited_turn=store.awaited_turn(),
         clock=time.time(),
+        warning=warning,
     )
 
 

@@ -27,7 +27,7 @@ def stop(run: Run, *, remove: bool) -> None:
             unit.begin("drain", "draining")
             checks.drain(running_server(unit), play.drain)
         unit.begin("stop", "stopping")
-        unit.each(lambda link: link.call(Host.set_stopped, True))
+        unit.each_warning(lambda link: link.call(Host.set_stopped, True))
         unit.each(lambda link: link.call(Host.stop))
         if remove:
             unit.begin("remove", "removing the runtimes")
@@ -46,7 +46,7 @@ def _start(unit: Unit) -> None:
     unit.each(_require_startable)
     was_up = all(link.survey.service.running for link in unit.links)
     former = {link.name: link.survey.service.start_id for link in unit.links}
-    unit.each(lambda link: link.call(Host.set_stopped, False))
+    unit.each_warning(lambda link: link.call(Host.set_stopped, False))
     try:
         if not was_up:
             unit.begin("start", "starting")

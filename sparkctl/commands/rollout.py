@@ -145,7 +145,7 @@ def _confirm_removals(fleet: Fleet, plans: Sequence[Plan], confirm: ConfirmRemov
 
 def _leave_running(plan: Plan) -> None:
     unit = plan.unit
-    unit.each(lambda link: link.call(Host.provision, plan.hosts[link.name].release.launch))
+    unit.each_warning(lambda link: link.call(Host.provision, plan.hosts[link.name].release.launch))
     owes_rejoin = any(link.survey.owes_rejoin for link in unit.links)
     answers = not (unit.play.checks.any_on or owes_rejoin) or running_server(unit).answers()
     if not answers:

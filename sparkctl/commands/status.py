@@ -126,6 +126,7 @@ def read_status(link: Link) -> Status:
         notes.append(f"another server holds the port: {service.foreign}")
     if not service.running:
         notes.append("stopped, until `sparkctl start`" if state.stopped else service.detail)
+    notes.append(survey.warning or "")
     return Status(
         release="unknown" if survey.site.unaccounted else state.release.id,
         patchsets=state.release.patchsets,

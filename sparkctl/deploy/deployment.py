@@ -271,7 +271,7 @@ class Deployment:
         for link in unit.links:
             link.needs_unbroken_lease = False  # from here on, each host's record tells
         for ranks in ([unit.head], workers):
-            unit.each(lambda link: link.call(Host.commit, self.change_id, evidence), ranks)
+            unit.each_warning(lambda link: link.call(Host.commit, self.change_id, evidence), ranks)
 
     def _has_landed(self) -> bool:
         with suppress(SparkctlError):

@@ -109,6 +109,17 @@ class Unit:
     def warn(self, text: str) -> None:
         self.run.warn(self.names, text)
 
+    def each_warning(
+        self, work: Callable[[Link], Sequence[str]], links: Sequence[Link] | None = None
+    ) -> None:
+        """Like `each`, for work that returns warnings."""
+
+        def on_rank(link: Link) -> None:
+            for text in work(link):
+                self.run.warn([link.name], text)
+
+        self.each(on_rank, links)
+
     def record(self, verdict: Verdict, link: Link | None = None) -> None:
         """It replaces an earlier verdict of the same check, as after a second start."""
         link = link or self.head

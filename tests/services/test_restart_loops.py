@@ -57,3 +57,15 @@ def test_a_server_on_another_port_says_where(process_service, install):
     service.start()
     eventually(lambda: standin.loaded(other))
     assert service.status().elsewhere == f"127.0.0.1, port {other}"
+
+
+def test_a_rollout_into_a_loop_is_undone(lab):
+    box = lab.add()
+    service, tally = box.variables["vllm_service"], box.folder / "tally"
+    service["command"] = f"while :; do echo >>{tally}; {service['command']}; sleep 0.5; done"
+    lab.write_inventory()
+    lab.serve(standin.marking("alpha"))
+    lab.want(standin.CRASH)
+    assert lab.run("rollout", "--yes", "--json", expect=1).outcomes == ["rolled-back"]
+    assert box.marks() == {"alpha"}
+    assert len(tally.read_text()) - 2 <= 3

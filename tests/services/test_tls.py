@@ -6,7 +6,9 @@ import threading
 
 import pytest
 
+from sparkctl import api
 from sparkctl.agent import web
+from sparkctl.agent.services import jobs
 from sparkctl.checks import ChecksConfig, await_health, preflight
 from sparkctl.errors import Refused
 from tests.checks.local_server import LocalServer
@@ -81,3 +83,17 @@ def test_a_proxy_that_hangs_up_while_the_model_loads_is_no_mistake(scheme):
         threading.Thread(target=hang_up, daemon=True).start()
         reply = web.request(f"{scheme}://127.0.0.1:{proxy.getsockname()[1]}/health", None, {}, 10)
     assert (reply.status, reply.misconfigured) == (0, False)
+
+
+def test_a_rollout_is_refused_until_the_inventory_names_the_certificate(lab, tmp_path):
+    certificate = self_signed(tmp_path / "own.pem")
+    box = lab.add("--ssl-certfile", certificate)
+    box.variables |= {"vllm_url": f"https://127.0.0.1:{box.port}", "vllm_ca_file": certificate}
+    lab.write_inventory()
+    lab.serve(standin.marking("alpha"))
+    start = jobs.Job(box.state_folder).latest()
+    box.variables["vllm_ca_file"] = self_signed(tmp_path / "other.pem")
+    lab.write_inventory()
+    lab.want(standin.marking("bravo"))
+    assert "vllm_ca_file" in api.rollout(lab.selection, yes=True).hosts[box.name].hint
+    assert start.is_leader_alive()

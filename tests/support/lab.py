@@ -124,6 +124,7 @@ class Lab:
             "vllm_url": f"http://127.0.0.1:{port}",
             "vllm_cache_root": str(folder / "cache"),
             "sparkctl_state_dir": str(folder / "state"),
+            "vllm_boot": False,
             "vllm_service": {
                 "kind": "process",
                 "command": install.command(port, *flags),

@@ -29,6 +29,12 @@ class Service(ABC):
         """Those that the running server was really started with, where that can be read."""
         return None
 
+    def keep_down(self) -> None:  # noqa: B027 - only a service manager starts one at boot
+        """Have its own manager not start it at the next boot."""
+
+    def allow_at_boot(self) -> None:  # noqa: B027
+        """Undo `keep_down`, if that changed anything."""
+
     @abstractmethod
     def status(self) -> messages.ServiceStatus:
         """Changes nothing. Polled a few times a second during a start."""

@@ -22,7 +22,7 @@ from ..procfs import Process
 from ..settings import CommandSettings, Launch
 from . import logs, memory
 from .base import Service
-from .inside_container import ContainerProcesses, container_output, file_in_container
+from .inside_container import BootPolicy, ContainerProcesses, container_output, file_in_container
 from .jobs import COMMAND, Start, as_really_run
 from .launcher import Launcher
 from .logs import LogFile, Mark
@@ -87,6 +87,14 @@ class CommandService(Service):
             return None
         real = as_really_run(self._launcher.line, self._settings.env, running)
         return replace(self._settings, start=real.text, cwd=real.cwd, env=dict(real.env))
+
+    def keep_down(self) -> None:
+        if self._settings.container:
+            BootPolicy(self._settings.container, self._folder).suspend()
+
+    def allow_at_boot(self) -> None:
+        if self._settings.container:
+            BootPolicy(self._settings.container, self._folder).resume()
 
     def status(self) -> ServiceStatus:
         if self._settings.container:

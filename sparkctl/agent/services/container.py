@@ -13,7 +13,13 @@ from ..messages import ServiceStatus
 from ..settings import ContainerSettings, Launch
 from . import logs, memory
 from .base import Service
-from .inside_container import ContainerProcesses, container_output, file_in_container, pid_inside
+from .inside_container import (
+    BootPolicy,
+    ContainerProcesses,
+    container_output,
+    file_in_container,
+    pid_inside,
+)
 from .jobs import StartFacts
 from .logs import Mark
 from .ports import Port
@@ -57,6 +63,12 @@ class ContainerService(Service):
             return []
         server = ContainerProcesses.of(container).everyone
         return [*missing_weights(server), *docker.mount_obstacles(container)]
+
+    def keep_down(self) -> None:
+        BootPolicy(self._settings.name, self._folder).suspend()
+
+    def allow_at_boot(self) -> None:
+        BootPolicy(self._settings.name, self._folder).resume()
 
     def status(self) -> ServiceStatus:
         container = docker.find(self._settings.name)

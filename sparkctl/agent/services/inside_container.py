@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import docker, procfs
+from .. import docker, durable, procfs
 from ..procfs import Process
 from .ports import Port
 from .server_processes import is_helper, is_idle, is_vllm
@@ -71,6 +71,30 @@ class ContainerProcesses:
             kill = ["sh", "-c", 'kill -TERM "$@"', "sh", *pids]
             with contextlib.suppress(docker.DockerError):
                 docker.execute(self.container, kill, user="0")
+
+
+@dataclass(frozen=True)
+class BootPolicy:
+    """Docker starts a container with `--restart always` at boot, even one that was stopped."""
+
+    name: str
+    folder: Path
+
+    def suspend(self) -> None:
+        container = docker.find(self.name)
+        if container and container.restart_policy == "always":
+            durable.write(self._record(container), b"")
+            docker.set_restart_policy(container, "unless-stopped")
+
+    def resume(self) -> None:
+        if any(self.folder.glob("restart-always.*")) and (container := docker.find(self.name)):
+            if self._record(container).exists():
+                docker.set_restart_policy(container, "always")
+            for record in self.folder.glob("restart-always.*"):
+                durable.remove(record)
+
+    def _record(self, container: docker.Container) -> Path:
+        return self.folder / f"restart-always.{container.id[:12]}"
 
 
 def pid_inside(process: Process) -> str | None:

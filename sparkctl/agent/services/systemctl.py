@@ -6,13 +6,16 @@ import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from .. import procfs
 from ..errors import AgentError
 from ..messages import CommandResult
 from ..settings import SystemdSettings
 from ..shell import run
 
 TIMEOUT = 60
+_LINGERING = Path("/var/lib/systemd/linger")
 _PROPERTIES = (
     "LoadState,ActiveState,SubState,Job,Result,InvocationID,NRestarts,ControlGroup,StandardOutput,"
     "ExecMainCode,ExecMainStatus,ExecMainStartTimestampMonotonic,InactiveExitTimestampMonotonic,Id"
@@ -94,6 +97,18 @@ class Systemctl:
             asking = sorted(named - {*found, *asking})
         return [name for name in [*found][1:] if found[name]]
 
+    def is_enabled(self) -> bool:
+        return self._enablement() == "enabled"
+
+    def disable(self, file: str) -> None:
+        """systemd also forgets a unit whose file is outside its folders, so that is linked anew."""
+        self.order("disable")
+        if self._enablement() != "disabled":
+            self._checked("link", self._run(self._to_order, ["link"], [file]))
+
+    def reload(self) -> None:
+        self._checked("daemon-reload", self._run(self._to_order, ["daemon-reload"], []))
+
     def start_others(self, units: Sequence[str]) -> None:
         """One that fails is no fault of the server's."""
         self._run(self._to_order, ["start", "--no-block"], units)
@@ -103,6 +118,9 @@ class Systemctl:
 
     def attempt(self, verb: str, *options: str, timeout: float = TIMEOUT) -> CommandResult:
         return self._run(self._to_order, [verb, *options], [self.unit], timeout)
+
+    def _enablement(self) -> str:
+        return self._run([], ["is-enabled"], [self.unit]).output.strip()
 
     def _run(
         self, prefix: list[str], words: list[str], units: Sequence[str], timeout: float = TIMEOUT
@@ -121,6 +139,11 @@ class Systemctl:
         cause = "no answer in time" if result.exit_code is None else result.output.strip()
         scope = " --user" if self.is_user else ""
         raise AgentError(f"`systemctl{scope} {verb} {self.unit}` failed: {cause}")
+
+
+def is_lingering() -> bool:
+    """Whether this user's own units run without a login."""
+    return (_LINGERING / procfs.user_name(os.geteuid())).exists()
 
 
 def _properties(shown: str) -> dict[str, str]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from .. import procfs
+from .. import durable, procfs
 from ..errors import AgentError
 from ..messages import ServiceStatus
 from ..settings import Launch, SystemdSettings
@@ -21,11 +21,10 @@ from .ports import Port
 from .server_processes import examined
 from .start_line import StartLine, is_gone, refuse_play_keys
 from .stopping import KILL_TIMEOUT, wait_until
-from .systemctl import TIMEOUT, Systemctl, UnitDefinition, UnitState
+from .systemctl import TIMEOUT, Systemctl, UnitDefinition, UnitState, is_lingering
 from .weights import missing_weights
 
 _QUEUE_TIMEOUT = 180
-_LINGERING = Path("/var/lib/systemd/linger")
 
 
 class SystemdService(Service):
@@ -38,6 +37,7 @@ class SystemdService(Service):
         self._folder = folder
         self._mark_file = folder / "unit-log-mark"
         self._dependants_file = folder / "unit-dependants"
+        self._disabled_file = folder / f"disabled.{settings.scope}.{settings.unit}"
 
     def check(self) -> None:
         self._check_rights()
@@ -67,6 +67,20 @@ class SystemdService(Service):
         sentences = [f"{name}, which its start needs, is gone" for name in gone]
         sentences += (each for line in _start_lines(unit) for each in line.obstacles())
         return [*dict.fromkeys(sentences), *missing_weights(_members(self._systemctl.show()))]
+
+    def keep_down(self) -> None:
+        if not self._systemctl.is_enabled():
+            return
+        file = self._systemctl.definition().unit_files[0]
+        durable.write(self._disabled_file, b"")
+        self._systemctl.disable(os.path.realpath(file))
+        os.sync()
+
+    def allow_at_boot(self) -> None:
+        if self._disabled_file.exists():
+            self._systemctl.order("enable")
+            os.sync()
+            durable.remove(self._disabled_file)
 
     def status(self) -> ServiceStatus:
         state = self._systemctl.show()
@@ -179,7 +193,7 @@ class SystemdService(Service):
                 f"{user} may not restart the system unit {unit}. Set `ansible_become: true`, or "
                 "`sudo: true` in vllm_service; for a user unit, set `scope: user`."
             )
-        if self._systemctl.is_user and not (_LINGERING / user).exists():
+        if self._systemctl.is_user and not is_lingering():
             raise AgentError(
                 f"the user unit {unit} would stop when {user} logs out. "
                 f"Run `sudo loginctl enable-linger {user}` on the host."

@@ -1,0 +1,264 @@
+"""Brings the committed release back after a crash or a reboot, for a server that sparkctl runs.
+
+One detached process a server, run from the script `supervisor` in its state folder. It holds
+still while a controller holds the host, and it ends when that script is gone.
+"""
+
+import json
+import os
+import re
+import resource
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from . import boot, durable, guard, kept_agent, wire
+from .errors import AgentError, Busy
+from .lease import LeaseFile, uptime
+from .messages import ServiceStatus
+from .procfs import boot_id
+from .services.jobs import reap
+from .services.ports import Port
+from .settings import Launch, ManagedSettings
+from .state import State
+from .store import Store, locked
+from .transaction import Transaction
+
+ROLE = "supervisor"
+PAUSES = (0, 5, 15, 60, 300)
+"""Seconds before each restart in a row. There are no more: failed starts can hang a Spark."""
+STEADY_SECONDS = 600
+"""A server that has listened for this long ends the row."""
+LOAD_SECONDS = 1800
+"""What loading is taken to last where its end can't be seen."""
+POLL_SECONDS = 1.0
+_HANDOVER_SECONDS = 5
+_LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK, resource.RLIMIT_STACK)
+_OF_ONE_LOGIN = re.compile(r"(SSH|SUDO|XDG_SESSION)_\w+|OLDPWD|PWD|SHLVL|_")
+
+
+@dataclass(frozen=True)
+class Orders:
+    """With what a login gives the server, which cron and systemd would not."""
+
+    folder: str
+    env: dict[str, str]
+    limits: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Restarts:
+    """Those in a row that the supervisor has made in this boot."""
+
+    count: int = 0
+    start_id: str | None = None
+    """Of the last of them."""
+    error: str = ""
+    """Why that one could not be made."""
+    boot_id: str = ""
+
+    @classmethod
+    def load(cls, folder: Path) -> "Restarts":
+        with suppress(OSError, ValueError):
+            found: Restarts = wire.decode(cls, json.loads((folder / "restarts.json").read_bytes()))
+            if found.boot_id == boot_id():
+                return found
+        return cls()
+
+    def save(self, folder: Path) -> None:
+        with suppress(OSError):  # On a full disk the supervisor still counts.
+            durable.replace(folder / "restarts.json", wire.dumps(replace(self, boot_id=boot_id())))
+
+
+def is_wanted(state: State) -> bool:
+    settings = state.release.launch.service
+    return isinstance(settings, ManagedSettings) and settings.boot
+
+
+def arrange(transaction: Transaction, bundle: bytes, former: Launch | None = None) -> list[str]:
+    """Have the committed release start by itself, unless it is stopped. Returns warnings.
+
+    `former` is the launch that it has just replaced.
+    """
+    folder, state = transaction.store.folder, transaction.store.load()
+    launch = state.release.launch
+    try:
+        # A unit or a container that sparkctl's own server has replaced would contend with it.
+        replaced = former and transaction.service(former)
+        if replaced and isinstance(launch.service, ManagedSettings):
+            replaced.keep_down()
+        service = transaction.service(launch)
+        if service and state.stopped:
+            service.keep_down()
+        elif service:
+            service.allow_at_boot()
+        if not is_wanted(state):
+            remove(folder)
+        elif not state.stopped:
+            return _install(folder, bundle)
+    except (AgentError, OSError) as error:
+        return [f"what starts after a reboot could not be set: {error}"]
+    return []
+
+
+def _install(folder: Path, bundle: bytes) -> list[str]:
+    """Have one run, now and after each boot. Warns, once, if the host offers no way to."""
+    env = {name: value for name, value in os.environ.items() if not _OF_ONE_LOGIN.fullmatch(name)}
+    orders = Orders(str(folder), env, tuple(resource.getrlimit(each)[0] for each in _LIMITS))
+    script = kept_agent.install(folder, ROLE, bundle, orders, log=folder / f"{ROLE}.log")
+    warned, warnings = folder / "no-boot-entry", []
+    try:
+        entry = boot.add(script)
+        warned.unlink(missing_ok=True)
+    except (AgentError, OSError) as error:
+        entry = None
+        if not warned.exists():
+            warned.touch()
+            warnings.append(f"it is restarted after a crash, but not after a reboot: {error}")
+    if not isinstance(entry, boot.UnitEntry):
+        _spawn(script)
+    return warnings
+
+
+def remove(folder: Path) -> None:
+    if (folder / ROLE).exists():
+        boot.remove(folder / ROLE)
+        kept_agent.remove(folder, ROLE)
+
+
+def describe(folder: Path, state: State) -> str | None:
+    """For `status`, while the server is down."""
+    restarts = Restarts.load(folder)
+    if state.stopped or not is_wanted(state) or not restarts.count:
+        return None
+    cause = f" ({restarts.error})" if restarts.error else ""
+    if restarts.count < len(PAUSES):
+        return f"it keeps failing{cause}; restart {restarts.count + 1} of {len(PAUSES)} is due"
+    return (
+        f"sparkctl gave up after {restarts.count} restarts in a row{cause}; "
+        "see `sparkctl logs`, then run `sparkctl start` or `sparkctl rollback`"
+    )
+
+
+def run(orders: Orders) -> None:
+    """Returns at once if another supervisor has the server."""
+    folder = Path(orders.folder)
+    script = folder / ROLE
+    os.environ.clear()
+    os.environ.update(orders.env)
+    for limit, soft in zip(_LIMITS, orders.limits, strict=True):
+        with suppress(ValueError):
+            resource.setrlimit(limit, (soft, resource.getrlimit(limit)[1]))
+    with suppress(Busy, FileNotFoundError):
+        with locked(folder / f"{ROLE}.lock", _HANDOVER_SECONDS):
+            store = Store(folder)
+            store.check_private()
+            supervisor = Supervisor(Transaction(store))
+            while kept_agent.is_current() and supervisor.step():
+                time.sleep(POLL_SECONDS)
+        if script.exists() and not kept_agent.is_current():
+            os.execv("/bin/sh", ["/bin/sh", str(script)])
+
+
+class Supervisor:
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction, self._store = transaction, transaction.store
+        self._leases = LeaseFile(self._store.folder)
+        self._restarts = Restarts.load(self._store.folder)
+        self._down_since: float | None = None
+        self._up_since: float | None = None
+        self._undone = self._trouble = ""
+
+    def step(self) -> bool:
+        """Look once, and do what is due. Returns whether the server still wants a supervisor."""
+        try:
+            state = self._store.load()
+            if not is_wanted(state):
+                return False
+            if not self._leases.live():
+                self._tend(state)
+        except Busy:
+            pass  # Another server of this machine is loading.
+        except (AgentError, OSError) as error:  # Docker may not be up yet.
+            if str(error) != self._trouble:
+                self._trouble = str(error)
+                guard.note(self._trouble)
+        return True
+
+    def _tend(self, state: State) -> None:
+        if state.pending:
+            self._undo(state)
+        elif (status := self._transaction.status()).running:
+            self._note_running(state, status)
+        elif not state.stopped and self._is_restart_due():
+            self._restart(state, status)
+
+    def _undo(self, state: State) -> None:
+        """As its guard would, which a reboot has ended. A rank then waits for a controller."""
+        assert state.pending
+        if self._undone != (change := state.pending.change).id:
+            found = state.launch, change.site
+            guard.watch(guard.Orders(str(self._store.folder), change.id, found))
+            self._undone = change.id
+
+    def _note_running(self, state: State, status: ServiceStatus) -> None:
+        self._down_since, launch = None, state.release.launch
+        if self._up_since is None and (not launch.listens or Port(launch).listeners()):
+            self._up_since = uptime() + (0 if launch.listens else LOAD_SECONDS)
+        is_steady = self._up_since is not None and uptime() - self._up_since >= STEADY_SECONDS
+        if self._restarts.count and (is_steady or status.start_id != self._restarts.start_id):
+            self._record(Restarts())
+
+    def _is_restart_due(self) -> bool:
+        self._up_since = None
+        self._down_since = self._down_since or uptime()
+        count = self._restarts.count
+        return count < len(PAUSES) and uptime() - self._down_since >= PAUSES[count]
+
+    def _restart(self, state: State, status: ServiceStatus) -> None:
+        """One server of a machine loads at a time: vLLM sizes its cache by the memory it finds."""
+        launch = state.release.launch
+        with locked(self._store.folder.parent, POLL_SECONDS):
+            with self._store.lock():
+                if self._store.load() != state or not self._leases.end_if_lapsed():
+                    return
+                if not self._transaction.status().running:
+                    self._start(status)
+            deadline = uptime() + (0 if launch.clustered else LOAD_SECONDS)
+            while uptime() < deadline and self._is_loading(Port(launch)):
+                time.sleep(POLL_SECONDS / 4)
+
+    def _start(self, status: ServiceStatus) -> None:
+        count = self._restarts.count + 1
+        guard.note(f"the server is down ({status.detail}); start {count} of {len(PAUSES)}")
+        self._down_since = None
+        self._record(Restarts(count))
+        try:
+            self._transaction.start()
+        except (AgentError, OSError) as error:
+            self._record(Restarts(count, error=str(error)))
+            raise
+        self._record(Restarts(count, self._transaction.status().start_id))
+
+    def _is_loading(self, port: Port) -> bool:
+        is_ours = self._store.folder.exists() and not self._leases.live()
+        return is_ours and self._transaction.status().running and not port.listeners()
+
+    def _record(self, restarts: Restarts) -> None:
+        self._restarts = restarts
+        restarts.save(self._store.folder)
+
+
+def _spawn(script: Path) -> None:
+    reap(
+        subprocess.Popen(
+            ["/bin/sh", script],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            start_new_session=True,
+        )
+    )
