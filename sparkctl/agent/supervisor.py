@@ -33,7 +33,7 @@ STEADY_SECONDS = 600
 """A server that has listened for this long ends the row."""
 LOAD_SECONDS = 1800
 """What loading is taken to last where its end can't be seen."""
-POLL_SECONDS = 1.0
+POLL_SECONDS = 2.0
 _HANDOVER_SECONDS = 5
 _LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK, resource.RLIMIT_STACK)
 _OF_ONE_LOGIN = re.compile(r"(SSH|SUDO|XDG_SESSION)_\w+|OLDPWD|PWD|SHLVL|_")

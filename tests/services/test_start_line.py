@@ -101,6 +101,8 @@ def standin_process(port):
         ("cd sub && sudo -n bash ../run.sh", "run.sh"),
         ("A=1 exec $HOME/run.sh | tee c.yaml", "run.sh"),
         (". ./.env; vllm serve m --chat_template=t.jinja", ".env t.jinja"),
+        ("tmux new -d -s vllm './run.sh >serve.log'", "run.sh c.yaml"),
+        ("sudo -u me numactl -i all ./run.sh", "run.sh c.yaml"),
         ("python3 -u serve.py --log serve.log", "serve.py"),
         ("python3 -m vllm serve serve.py", ""),
         ("sh -c 'vllm serve --config ~/c.yaml'", "c.yaml"),
@@ -122,7 +124,7 @@ def test_the_files_that_a_start_reads(line, expected, tmp_path):
         "binary": "\x7fELF\0",
     }
     for name, text in texts.items():
-        (tmp_path / name).write_text(text)
+        (tmp_path / name).write_text(f"{text}# café\n", encoding="latin-1")
     env = {"HOME": str(tmp_path), "SPARKCTL_FILES": str(tmp_path)}
     found = StartLine(line, str(tmp_path), env).files()
     assert found == [tmp_path / name for name in expected.replace("S", "sub/stack.yml").split()]

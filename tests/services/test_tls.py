@@ -6,11 +6,10 @@ import threading
 
 import pytest
 
-from sparkctl import api
 from sparkctl.agent import web
 from sparkctl.agent.services import jobs
 from sparkctl.checks import ChecksConfig, await_health, preflight
-from sparkctl.errors import Refused
+from sparkctl.errors import Exit, Refused
 from tests.checks.local_server import LocalServer
 from tests.support import standin
 
@@ -95,5 +94,5 @@ def test_a_rollout_is_refused_until_the_inventory_names_the_certificate(lab, tmp
     box.variables["vllm_ca_file"] = self_signed(tmp_path / "other.pem")
     lab.write_inventory()
     lab.want(standin.marking("bravo"))
-    assert "vllm_ca_file" in api.rollout(lab.selection, yes=True).hosts[box.name].hint
+    assert "vllm_ca_file" in lab.run("rollout", "--yes", "--json", expect=Exit.REFUSED).stdout
     assert start.is_leader_alive()

@@ -103,7 +103,9 @@ class _LoopWatch:
         servers: list[Process] = []
         while time.monotonic() < self._until and not self.repeats:
             began = time.thread_time()
-            if not any(server.is_alive() for server in servers):
+            if any(server.is_alive() for server in servers):
+                time.sleep(0.05)
+            else:
                 servers = self.look(members())
             time.sleep(max(0.01, 4 * (time.thread_time() - began)))  # a fifth of a core at most
 

@@ -120,7 +120,9 @@ class _Reader:
     def inputs(self) -> list[Path]:
         return [p for p in self.read if p not in self.written and not _INSTALLED.search(str(p))]
 
-    def follow(self, text: str, cwd: Path | None, script: Path | None = None) -> None:
+    def follow(
+        self, text: str, cwd: Path | None, script: Path | None = None, *, needed: bool = True
+    ) -> None:
         if script:
             text = re.sub(r"""\$\(dirname "?\$\{?(0|BASH_SOURCE\S*?)\}?"?\)""", "${_HERE}", text)
         for words, outputs in _commands(text):
@@ -130,47 +132,53 @@ class _Reader:
             if argv[:1] in (["cd"], ["pushd"]):
                 cwd = _path(argv[-1], cwd) if argv[1:] else Path.home()
             elif argv:
-                self._follow_command(argv, cwd, is_top=script is None)
+                self._follow_command(argv, cwd, needed=needed)
 
-    def _follow_command(self, argv: list[str], cwd: Path | None, *, is_top: bool) -> None:
+    def _follow_command(self, argv: list[str], cwd: Path | None, *, needed: bool) -> None:
         program, *operands = argv
         name = os.path.basename(program)
         if name in _WRITERS:
             self.written.update(filter(None, (_path(word, cwd) for word in operands)))
         elif _SHELL.fullmatch(name) and (line := _value_of(operands, "-c", "-lc", "-ec")):
-            self.follow(line[0], cwd)
+            self.follow(line[0], cwd, needed=needed)
+        elif name in ("tmux", "screen"):
+            for word in operands:
+                self.follow(word, cwd, needed=False)
         elif name == "docker-compose" or (name == "docker" and "compose" in operands[:3]):
-            self._follow_compose(operands, cwd, is_top=is_top)
+            self._follow_compose(operands, cwd, needed=needed)
         elif name in ("docker", "podman", "ssh"):  # Their other words name files elsewhere.
             for word in _value_of(operands, "--env-file"):
-                self._add(_path(word, cwd), needed=is_top)
+                self._add(_path(word, cwd), needed=needed)
         else:
             found = program if "/" in program else shutil.which(program, path=self._search_path())
-            self._follow_script(_path(found or _UNKNOWN, cwd), cwd, needed=is_top)
+            self._follow_script(_path(found or _UNKNOWN, cwd), cwd, needed=needed)
             if _SHELL.fullmatch(name) or (_PYTHON.fullmatch(name) and not _is_inline(operands)):
                 script = next((word for word in operands if not word.startswith("-")), _UNKNOWN)
-                self._follow_script(_path(script, cwd), cwd, needed=is_top and "/" in script)
+                self._follow_script(_path(script, cwd), cwd, needed=needed and "/" in script)
+            for word in operands:  # behind a wrapper, such as `timeout 900` or `sudo -u me`
+                if word.endswith(".sh"):
+                    self._follow_script(_path(word, cwd), cwd, needed=False)
             # A launcher may read these in its container, and a template may be given as text.
             recipes = [word for word in operands if word.endswith((".yaml", ".yml"))]
             for word in (*_value_of(operands, *_SERVER_FILE_FLAGS), *recipes):
                 is_file = word.endswith((".yaml", ".yml", ".jinja", ".py"))
-                self._add(_path(word, cwd), needed=is_top and is_file and name == "vllm")
+                self._add(_path(word, cwd), needed=needed and is_file and name == "vllm")
 
     def _follow_script(self, path: Path | None, cwd: Path | None, *, needed: bool) -> None:
         if path and path not in self.read:
             self._add(path, needed=needed)
             text = "" if _INSTALLED.search(str(path)) else _text_of(path)
             if path.suffix != ".py" and "python" not in text.partition("\n")[0]:
-                self.follow(text, cwd, path)
+                self.follow(text, cwd, path, needed=False)
 
-    def _follow_compose(self, operands: list[str], cwd: Path | None, *, is_top: bool) -> None:
+    def _follow_compose(self, operands: list[str], cwd: Path | None, *, needed: bool) -> None:
         verbs = (at for at, word in enumerate(operands) if word in ("up", "start", "run", "logs"))
         options = operands[: next(verbs, None)]
         named = [_path(word, cwd) for word in _value_of(options, "-f", "--file")]
         folders = [_path(word, cwd) for word in _value_of(options, "--project-directory")]
         project = [*folders, *(path and path.parent for path in named), cwd][0]
         for path in (*named, *(_path(word, cwd) for word in _value_of(options, "--env-file"))):
-            self._add(path, needed=is_top)
+            self._add(path, needed=needed)
         for name in (*([] if named else _COMPOSE_FILES), ".env"):
             self._add(_path(name, project), needed=False)
 
@@ -239,9 +247,9 @@ def _path(word: str, cwd: Path | None) -> Path | None:
 
 def _text_of(path: Path) -> str:
     """Empty unless it is a small text file."""
-    with suppress(OSError, UnicodeError):
+    with suppress(OSError):
         if path.is_file() and path.stat().st_size <= _MAX_SCRIPT_BYTES:
-            text = path.read_bytes().decode()
+            text = path.read_bytes().decode("utf-8-sig", errors="replace")
             return "" if "\0" in text else text or "\n"
     return ""
 
