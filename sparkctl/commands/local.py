@@ -13,7 +13,8 @@ from sparkctl.agent.errors import AgentError
 from sparkctl.agent.host import Host
 from sparkctl.agent.serve import describe
 from sparkctl.agent.settings import Launch
-from sparkctl.agent.sites.directory import WORK_FOLDER, DirectorySite
+from sparkctl.agent.sites.base import WORK_FOLDER
+from sparkctl.agent.sites.directory import DirectorySite
 from sparkctl.agent.state import STOCK, Change
 from sparkctl.agent.store import LOCK_PATIENCE, Store, locked
 from sparkctl.agent.transaction import Transaction

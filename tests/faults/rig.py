@@ -8,7 +8,7 @@ import json
 import re
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -43,11 +43,20 @@ class Machine:
             state_dir=str(folder / "disk/state"),
             service=ProcessSettings(kind="process", command="unused"),
         )
-        self.store = Store(state_folder(self.launch, str(self.site)))
-        self.store.found = lambda: (self.launch, str(self.site))
-        self.server = _Server(self.site, folder / "served")
+        self.store = Store(state_folder(self.launch, self.key()))
+        self.store.found = lambda: (self.launch, self.key())
+        self.server = Server(self.site, folder / "served")
         self.reachable = True
         self.dying = False
+
+    def key(self):
+        return str(self.site)
+
+    def make_site(self):
+        return _Site(self.launch)
+
+    def wired(self):
+        return nullcontext()
 
     def tree(self):
         return {
@@ -83,10 +92,10 @@ class Machine:
 
 
 class Rig:
-    def __init__(self, folder, ranks=1, *, clustered=True):
+    def __init__(self, folder, ranks=1, *, clustered=True, kind=Machine):
         self.project = folder / "project"
         (self.project / "inventory").mkdir(parents=True)
-        self.machines = [Machine(folder / f"rank{rank}") for rank in range(ranks)]
+        self.machines = [kind(folder / f"rank{rank}") for rank in range(ranks)]
         self.selection = api.Selection(project=self.project)
         hosts = {
             machine.folder.name: {
@@ -108,9 +117,11 @@ class Rig:
         by_site = {machine.launch.vllm_python: machine for machine in self.machines}
         with ExitStack() as stack:
             server_of = lambda launch, _: by_site[launch.vllm_python].server  # noqa: E731
+            site_of = lambda launch, _: by_site[launch.vllm_python].make_site()  # noqa: E731
             stack.enter_context(
-                patch.multiple(transaction, make_site=_Site, make_service=server_of)
+                patch.multiple(transaction, make_site=site_of, make_service=server_of)
             )
+            stack.enter_context(self.machines[0].wired())
             machine_at = lambda endpoint, _: by_name[endpoint.python]  # noqa: E731
             stack.enter_context(patch.multiple(link, open_pipe=machine_at, Client=_DirectClient))
             stack.enter_context(patch.object(link, "time", _hurried_time()))
@@ -131,14 +142,14 @@ class Rig:
 
 
 class _Site(DirectorySite):
-    def __init__(self, launch, folder):
+    def __init__(self, launch):
         super().__init__("", {"root": launch.vllm_python, "python_version": sys.version_info[:2]})
 
     def _run_inspector(self, request):
         return result_of(inspector.answer(request))
 
 
-class _Server(Service):
+class Server(Service):
     def __init__(self, site, marks):
         self.site, self.marks = site, marks
         self.starts = []
@@ -155,10 +166,13 @@ class _Server(Service):
     def start(self):
         if self.marks.exists():
             return
-        sources = [path for path in self.site.glob("vllm/**/*.py") if "/part_" in str(path)]
-        self.starts.append("+".join(sorted({self._load(source) for source in sources})))
+        self.starts.append("+".join(sorted(self.load())))
         self.marks.with_name("start").write_text(str(len(self.starts)))
         self.marks.write_text(self.starts[-1])
+
+    def load(self):
+        sources = [path for path in self.site.glob("vllm/**/*.py") if "/part_" in str(path)]
+        return {self._load(source) for source in sources}
 
     def _load(self, source):
         compiled = source.parent / "__pycache__" / f"{source.stem}.cpython.pyc"

@@ -33,9 +33,13 @@ class LiveFolder:
         self.path = path
         self._contents = path / "files"
 
+    def release(self) -> apply.Document | None:
+        """The manifest that the next start applies."""
+        return self._manifest(PENDING) or self._manifest(RELEASE)
+
     def read(self, paths: Sequence[str], image: str) -> dict[str, bytes | None]:
         """Those of the paths that the release changes, if it was planned against this image."""
-        release = self._manifest(PENDING) or self._manifest(RELEASE)
+        release = self.release()
         files = release["files"] if release and release.get("image") == image else {}
         hashes = {path: files[path]["new"] for path in paths if path in files}
         contents = {path: new and apply.read(self._contents / new) for path, new in hashes.items()}
@@ -57,13 +61,18 @@ class LiveFolder:
             raise AgentError(f"{self.path} holds other files; set mod_dir to a folder of its own")
 
     def stage(
-        self, release: str, files: Sequence[FileChange], image: str, blob: Callable[[str], bytes]
+        self,
+        release: str,
+        files: Sequence[FileChange],
+        image: str,
+        blob: Callable[[str], bytes],
+        **origin: str,
     ) -> None:
         """Into a folder that has been settled."""
         for content in (blob(move.new) for move in files if move.new):
             self._put(f"files/{digest(content)}", content)
         self._put(PREVIOUS, (self.path / RELEASE).read_bytes())
-        self._put(STAGED, manifest(release, files, image=image))
+        self._put(STAGED, manifest(release, files, image=image, **origin))
 
     def offer(self) -> None:
         if not (self.path / PENDING).exists():

@@ -1,17 +1,22 @@
 """What every place that holds a site-packages folder does."""
 
 import json
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import wire
+from .. import procfs, wire
 from ..errors import AgentError
 from ..hashing import digest_or_none
 from ..lease import Lease
 from ..messages import NO_INSTALL, FileChange, Install
+
+WORK_FOLDER = ".sparkctl"
+MARKER = f"{WORK_FOLDER}/patched.json"
 
 
 @dataclass(frozen=True)
@@ -90,14 +95,31 @@ class Site(ABC):
     def commit(self, swap: Swap) -> None:  # noqa: B027 - most sites have only the files
         """Make the new files last, just before the state says so. `restore` can still follow."""
 
-    def mark(self, state_folder: Path, files: Sequence[FileChange]) -> None:  # noqa: B027
+    def mark(self, state_folder: Path, files: Sequence[FileChange]) -> None:
         """Leave a `Marker`, where patches would outlast a lost state."""
+        # A reinstall leaves added files behind, and must still clear the way.
+        telling = [move for move in files if move.old and move.new] or files
+        if pairs := sorted({(move.path, move.new) for move in telling if move.new}):
+            marker = Marker(str(state_folder), procfs.user_name(os.geteuid()), tuple(pairs))
+            if self.marker() != marker:
+                self._write_marker(wire.dumps(marker))
 
-    def unmark(self, state_folder: Path) -> None:  # noqa: B027
+    def unmark(self, state_folder: Path) -> None:
         """Remove the marker, if that state left it."""
+        if (marker := self.marker()) and marker.state_folder == str(state_folder):
+            self._write_marker(None)
 
     def marker(self) -> Marker | None:
+        with suppress(OSError, ValueError):
+            marker: Marker = wire.decode(Marker, json.loads(self._read_marker() or b""))
+            return marker
         return None
+
+    def _read_marker(self) -> bytes | None:
+        return None
+
+    def _write_marker(self, content: bytes | None) -> None:  # noqa: B027 - not all need one
+        """None removes it."""
 
     def edits_since(self, time: float) -> dict[str, str]:
         """vLLM's files that were edited, and the packages it needs that were installed, by name."""

@@ -6,21 +6,23 @@ a tree that is half copied or that nobody has checked.
 """
 
 import json
+import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from .. import docker, durable, wire
+from .. import docker, durable, procfs, wire
 from ..errors import AgentError
 from ..messages import Install
 from . import archive
-from .base import Site, Swap
+from .base import MARKER, Site, Swap
 from .container_files import ContainerFiles
 from .image_files import ImageFiles
 from .visit import File, Rights, remove_as_root
+
+_SERVER = re.compile(r"\bvllm( +serve|\.entrypoints)\b")
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class ContainerSite(Site):
         self._first_ids = docker.FirstIds(self._staging.with_name("image-ids.json"))
         self._files = ContainerFiles(python, self._first_ids)
         self._record = self._staging / "staged.json"
-        self._copying = self._staging / "copying"
+        self._idle, self._copying = self._staging / "idle", self._staging / "copying"
 
     @property
     def key(self) -> str:
@@ -96,6 +98,7 @@ class ContainerSite(Site):
         recorded = self._files.ask(container, {"op": "recorded", "paths": [*rights]})
         policy = container.restart_policy
         staged = Staged(container.id, container.image, install, cache_tag, policy, rights, recorded)
+        durable.create(self._idle, b"")
         durable.write(self._record, wire.dumps(staged))
 
     def apply(self, swap: Swap) -> None:
@@ -137,6 +140,13 @@ class ContainerSite(Site):
         durable.remove(self._record)
         shutil.rmtree(self._staging, ignore_errors=True)
 
+    def edits_since(self, time: float) -> dict[str, str]:
+        """Since vLLM's own start: people install and edit in a container, and then run it."""
+        container = docker.find(self._name)
+        inside = (p for p in procfs.processes() if container and container.id in str(p.cgroups()))
+        starts = [p.started_at() for p in inside if _SERVER.search(" ".join(p.argv()))]
+        return dict(self.ask({"op": "edits", "since": max(time, *starts)})) if starts else {}
+
     def remove_servers_folder(self, folder: Path) -> None:
         container = docker.require(self._name)
         image = container.image if docker.find_image(container.image) else container.image_name
@@ -155,14 +165,25 @@ class ContainerSite(Site):
     def _write(
         self, container: docker.Container, staged: Staged, contents: Mapping[str, bytes | None]
     ) -> None:
-        """`docker cp` is not atomic, so a mark tells the next undo that any file may be torn."""
+        """`docker cp` is not atomic, so a file's name tells the next undo that any may be torn."""
         if not contents:
             return
-        with suppress(OSError):
-            durable.write(self._copying, b"")
+        if not self._copying.exists():
+            self._idle.touch()
+            durable.rename(self._idle, self._copying)  # which a full disk allows
         files = {path: (content, staged.rights[path]) for path, content in contents.items()}
         archive.write(container, staged.install.root, files, staged.cache_tag)
-        durable.remove(self._copying)
+        durable.rename(self._copying, self._idle)
+
+    def _read_marker(self) -> bytes | None:
+        return self.read([MARKER])[MARKER]
+
+    def _write_marker(self, content: bytes | None) -> None:
+        container = docker.require(self._name)
+        root = self._files.root(container)
+        archive.write(container, root, {MARKER: (content, Rights())}, cache_tag="")
+        if content is None:
+            self._files.sweep(container, root, [MARKER])
 
     def _staged_container(self) -> tuple[docker.Container, Staged] | None:
         """None unless a change is staged, and its container is still the one of that name."""

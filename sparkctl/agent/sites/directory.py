@@ -1,7 +1,6 @@
 """A site-packages folder on the host's own file system."""
 
 import ast
-import json
 import os
 import re
 import stat
@@ -12,13 +11,12 @@ from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from .. import durable, inspector, procfs, wire
+from .. import durable, inspector, procfs
 from ..errors import AgentError
 from ..hashing import digest, digest_or_none
 from ..messages import FileChange
-from .base import Marker, Site, Swap, parse_answer, result_of
+from .base import MARKER, WORK_FOLDER, Site, Swap, parse_answer, result_of
 
-WORK_FOLDER = ".sparkctl"
 INSPECTOR_TIMEOUT = 120
 
 
@@ -30,7 +28,7 @@ class DirectorySite(Site):
         self.located = located or self._run_inspector({"op": "locate"})
         self.root = Path(self.located["root"])
         self._staging = self.root / WORK_FOLDER / "staging"
-        self._marker = self.root / WORK_FOLDER / "patched.json"
+        self._marker = self.root / MARKER
         with suppress(OSError):
             self.inode = f"{procfs.boot_id()} {self.root.stat().st_dev} {self.root.stat().st_ino}"
 
@@ -71,26 +69,6 @@ class DirectorySite(Site):
 
     def edits_since(self, time: float) -> dict[str, str]:
         return dict(self.ask({"op": "edits", "since": time}))
-
-    def mark(self, state_folder: Path, files: Sequence[FileChange]) -> None:
-        # A reinstall leaves added files behind, and must still clear the way.
-        telling = [move for move in files if move.old and move.new] or files
-        if pairs := sorted({(move.path, move.new) for move in telling if move.new}):
-            marker = Marker(str(state_folder), procfs.user_name(os.geteuid()), tuple(pairs))
-            if self.marker() != marker:
-                durable.make_folder(self._marker.parent, 0o755)
-                durable.write(self._marker, wire.dumps(marker), 0o644)
-
-    def unmark(self, state_folder: Path) -> None:
-        if (marker := self.marker()) and marker.state_folder == str(state_folder):
-            self._marker.unlink()
-            self.discard()
-
-    def marker(self) -> Marker | None:
-        with suppress(OSError, ValueError):
-            marker: Marker = wire.decode(Marker, json.loads(self._marker.read_bytes()))
-            return marker
-        return None
 
     def modes(self, paths: Sequence[str]) -> dict[str, int]:
         targets = {path: self._resolve(path) for path in paths}
@@ -148,6 +126,17 @@ class DirectorySite(Site):
             self._staging.rmdir()
         with suppress(OSError):  # the marker and `patchset apply`'s state are there too
             self._staging.parent.rmdir()
+
+    def _read_marker(self) -> bytes | None:
+        return _read(self._marker)
+
+    def _write_marker(self, content: bytes | None) -> None:
+        if content is None:
+            self._marker.unlink()
+            self.discard()
+        else:
+            durable.make_folder(self._marker.parent, 0o755)
+            durable.write(self._marker, content, 0o644)
 
     def _resolve(self, path: str) -> Path:
         return _inside(self.root, path)

@@ -2,18 +2,19 @@
 
 import difflib
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import docker
+from .. import docker, procfs
 from ..errors import AgentError
 from ..hashing import digest_or_none
 from ..lease import Lease
 from ..modfolder import Options, apply
 from ..modfolder.live import LiveFolder
 from ..settings import CommandSettings, Launch
-from .base import Site, Swap
+from .base import Marker, Site, Swap
 from .image_files import ImageFiles
 from .visit import File, Visit, remove_as_root
 
@@ -69,7 +70,8 @@ class ImageSite(Site):
             if digest_or_none(_content(pristine[move.path])) != move.old:
                 raise AgentError(f"the release was not planned against {self._image}'s {move.path}")
         self.discard()
-        self._mod.stage(swap.new_release, swap.new_files, image.known_as, blob)
+        origin = {"state": str(self._cache.parent), "user": procfs.user_name(os.geteuid())}
+        self._mod.stage(swap.new_release, swap.new_files, image.known_as, blob, **origin)
 
     def apply(self, swap: Swap) -> None:
         self._mod.offer()
@@ -96,6 +98,13 @@ class ImageSite(Site):
         self._mod.settle(options)
         image.save()
         self._first_ids.save()
+
+    def marker(self) -> Marker | None:
+        """The manifest is one. Another file could change while a launcher copies the folder."""
+        if not (release := self._mod.release()):
+            return None
+        files = tuple((path, each["new"]) for path, each in release["files"].items() if each["new"])
+        return Marker(release.get("state", "another folder"), release.get("user", "unknown"), files)
 
     def remove_servers_folder(self, folder: Path) -> None:
         remove_as_root(folder, self._image_files().image, self._launch.vllm_python)
