@@ -19,6 +19,7 @@ from .lease import Claim, LeaseFile
 from .messages import Call, CommandResult, FileChange, HttpReply, Replay, ServiceStatus
 from .replay import replay
 from .runtimes import preparing
+from .runtimes.image import FoundImage, Images
 from .services import free_space, memory
 from .services.base import Service
 from .settings import Launch, ManagedSettings
@@ -65,6 +66,7 @@ class Host:
         transaction.store.check_private()
         self._transaction, self._store = transaction, transaction.store
         self._leases = LeaseFile(self._store.folder)
+        self._images = Images(self._store.folder)
 
     # Looking at files
 
@@ -175,6 +177,23 @@ class Host:
         maker = runtimes.runtimes_like(launch.runtime, self._store.folder)
         built = maker.build(launch.runtime, launch.service.env, self._note_progress)
         return preparing.with_runtime(launch, built)
+
+    def look_for_image(self, name: str, pin: str = "") -> FoundImage | None:
+        return self._images.look_for(name, pin)
+
+    def pull_image(self, name: str, timeout: float) -> str:
+        self._store.create()
+        return self._images.pull(name, self._note_progress)
+
+    def hold_same_image(self, image: FoundImage) -> bool:
+        self._store.create()
+        return self._images.hold_same(image)
+
+    def send_image(self, image: FoundImage, receiver: str, offset: int, timeout: float) -> bytes:
+        return self._images.send(image, receiver, offset)
+
+    def receive_image(self, image: FoundImage, offset: int, piece: bytes, timeout: float) -> None:
+        self._images.receive(image, offset, piece)
 
     def fetch_weights(self, launch: Launch, timeout: float) -> Launch:
         return preparing.fetch_weights(launch, self._store.folder, self._note_progress)

@@ -109,7 +109,12 @@ def _plan_all(fleet: Fleet, options: Options, settle: Callable[[Unit], None]) ->
         assert unit.spec
         return planner.plan(unit, unit.spec)
 
-    plans = fleet.each(plan_unit, after=[Unit.connect, settle])
+    if any(link.wanted.runtime and link.wanted.runtime.image for link in fleet.links):
+        fleet.each(settle, after=[Unit.connect])  # Any host may be the one that has the image.
+        planner.images.add_hosts(fleet.links)
+        plans = fleet.each(plan_unit)
+    else:
+        plans = fleet.each(plan_unit, after=[Unit.connect, settle])
     _refuse_shared_installs(fleet, plans)
     return plans
 

@@ -19,7 +19,7 @@ from sparkctl.agent.state import State
 from sparkctl.deploy.link import Link
 from sparkctl.release.spec import Spec
 
-_PATIENCE = 24 * 3600
+PATIENCE = 24 * 3600
 _PIECE = 8 << 20
 _PROGRESS_EVERY = 0.5
 
@@ -47,7 +47,9 @@ def find_runtime(link: Link, launch: Launch) -> Launch | None:
     if launch.runtime is None:
         return launch
     committed = link.survey.state.release.launch
-    if launch.runtime == committed.runtime and not link.survey.site.error:
+    # A survey has just looked into a venv. What it says of an image may come from a cache.
+    is_seen = not launch.runtime.image and not link.survey.site.error
+    if launch.runtime == committed.runtime and is_seen:
         return launch
     return link.call(Host.find_runtime, launch)
 
@@ -61,7 +63,7 @@ def build_runtime(link: Link, launch: Launch, wheels: Mapping[str, Path]) -> Lau
                 _upload(link, name, wheel)
     if not launch.runtime.image:
         _upload(link, f"{digest(_pip())}/{PIP}", io.BytesIO(_pip()))
-    return link.call_until(_progress(link), Host.build_runtime, launch, timeout=_PATIENCE)
+    return link.call_until(show_progress(link), Host.build_runtime, launch, timeout=PATIENCE)
 
 
 def fetch_model(link: Link, launch: Launch, spec: Spec | None = None) -> Launch:
@@ -72,7 +74,7 @@ def fetch_model(link: Link, launch: Launch, spec: Spec | None = None) -> Launch:
         link.call(Host.lay_out_files, launch, needed)
     if not isinstance(launch.service, ManagedSettings):
         return launch
-    return link.call_until(_progress(link), Host.fetch_weights, launch, timeout=_PATIENCE)
+    return link.call_until(show_progress(link), Host.fetch_weights, launch, timeout=PATIENCE)
 
 
 def _model(launch: Launch) -> object:
@@ -89,7 +91,7 @@ def _upload(link: Link, name: str, file: IO[bytes]) -> None:
         sent = link.call(Host.upload, name, sent, file.read(_PIECE), size)
 
 
-def _progress(link: Link) -> Callable[[], None]:
+def show_progress(link: Link) -> Callable[[], None]:
     asked_at, shown = time.monotonic(), ""
 
     def show() -> None:

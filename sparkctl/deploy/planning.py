@@ -11,6 +11,7 @@ from sparkctl.agent.settings import Launch
 from sparkctl.agent.state import Release
 from sparkctl.checks import Expectation, preflight
 from sparkctl.deploy import building
+from sparkctl.deploy.images import ImageSupply
 from sparkctl.deploy.link import ONE_INSTALL_EACH, Link
 from sparkctl.deploy.results import PatchSetReport
 from sparkctl.deploy.server import UnitServer, running_server
@@ -76,6 +77,7 @@ class Planner:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._composer = Composer()
+        self.images = ImageSupply(upgrade=options.upgrade)
         self._diffs: dict[tuple[FileChange, ...], str] = {}
         self._stored: dict[str | None, Patches] = {}
 
@@ -106,6 +108,7 @@ class Planner:
 
     def compose(self, unit: Unit, spec: Spec) -> dict[str, Transition]:
         """What the spec comes to on each rank. Nothing, if a dry run lacks its runtime."""
+        self.images.add_hosts(unit.links)
         launches = unit.by_host(lambda link: self._resolve(link, spec))
         if any(launch.runtime and not launch.runtime.id for launch in launches.values()):
             for link in unit.links:
@@ -146,14 +149,15 @@ class Planner:
         options, state = self._options, link.survey.state
         launch = spec.launches[link.name]
         if options.upgrade and not options.dry_run:
-            built = building.build_runtime(link, launch, spec.wheels) if launch.runtime else launch
+            launch = self.images.pinned(link, launch)
+            built = self._build(link, launch, spec) if launch.runtime else launch
             return building.fetch_model(link, built, spec)
         launch = building.pinned(launch, state)
-        found = building.find_runtime(link, launch)
         if options.dry_run:
             unbuilt = launch.runtime and replace(launch.runtime, id="")
-            return found or replace(launch, runtime=unbuilt)
-        launch = found or building.build_runtime(link, launch, spec.wheels)
+            return building.find_runtime(link, launch) or replace(launch, runtime=unbuilt)
+        launch = self.images.pinned(link, launch)
+        launch = building.find_runtime(link, launch) or self._build(link, launch, spec)
         had = state.release.launch
         has_model = (had.model, had.revision, had.files) == (
             launch.model,
@@ -163,6 +167,10 @@ class Planner:
         if has_model and had.args == launch.args and link.survey.service.running:
             return launch
         return building.fetch_model(link, launch, spec)
+
+    def _build(self, link: Link, launch: Launch, spec: Spec) -> Launch:
+        self.images.provide(link, launch)
+        return building.build_runtime(link, launch, spec.wheels)
 
     def _compose(self, link: Link, launch: Launch, patches: Patches) -> Transition:
         install = install_for(link, launch)
@@ -244,7 +252,8 @@ def refuse_unaccounted(install: Drift) -> None:
 
 LOST_STATE = (
     "Only that folder has the original files. Connect as that user with that sparkctl_state_dir, "
-    "or put the folder back. If it is lost, reinstall vLLM. Two servers need an install each."
+    "or put the folder back. If it is lost, reinstall vLLM, make its container anew or empty its "
+    "mod folder. Two servers need an install each."
 )
 
 

@@ -15,7 +15,7 @@ QUICK_CHECKS = {"performance": False, "output": False, "prefix_cache": False}
 PATIENT_CHECKS = QUICK_CHECKS | {"health": {"timeout": 3000}}
 _SPARKCTL = [sys.executable, "-m", "sparkctl"]
 # Under emulation, Python's own client takes seconds to import.
-_ASK = r"exec 3<>/dev/tcp/127.0.0.1/{port} && printf 'GET /standin HTTP/1.0\r\n\r\n' >&3 && cat <&3"
+_ASK = r"exec 3<>/dev/tcp/127.0.0.1/{port} && printf 'GET {path} HTTP/1.0\r\n\r\n' >&3 && cat <&3"
 
 
 def crashing_once(tally):
@@ -88,6 +88,11 @@ class Deployment:
         )
         return f"{self.folder}/venv/bin/python"
 
+    def write_start_file(self, path, text, user="root"):
+        """Dated back, since an edit under the running server would be refused."""
+        script = f"install -D -m 644 /dev/stdin {path} && touch -d yesterday {path}"
+        self.guest.run(script, user=user, stdin=text.encode())
+
     def configure(self, **variables):
         self.variables |= variables
         self._write("inventory/hosts.yml", {"lab": {"hosts": self.hosts()}})
@@ -129,9 +134,15 @@ class Deployment:
             finally:
                 controller.kill()
 
+    def shell(self, script, **options):
+        return self.guest.run(f"cd {self.folder} && {script}", user=self.user, **options).stdout
+
     def loaded(self):
         """As `standin.loaded`, from inside the guest."""
-        answer = self.guest.run(_ASK.format(port=self.port), check=False).stdout
+        return self.ask("/standin")
+
+    def ask(self, path):
+        answer = self.guest.run(_ASK.format(port=self.port, path=path), check=False).stdout
         body = answer.partition("\r\n\r\n")[2]
         return json.loads(body) if body else None
 

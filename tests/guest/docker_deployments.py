@@ -35,9 +35,9 @@ class InDocker(Deployment):
         return f"python3 -m vllm serve --port {self.port}"
 
     def install(self):
-        if self.guest not in _have_stock_image:
+        if (self.guest, self.user) not in _have_stock_image:
             self.build(_STOCK_IMAGE)
-            _have_stock_image.add(self.guest)
+            _have_stock_image.add((self.guest, self.user))
         self.shell(f"docker tag {_STOCK_IMAGE} {self.image}")
         # As a container's first process the stand-in ignores SIGTERM, which vLLM does not.
         return {"vllm_service": {"stop_timeout": 0, **self.launch()}}
@@ -59,8 +59,10 @@ class InDocker(Deployment):
             f"docker commit $id {tag} && docker rm $id && rm -r context"
         )
 
-    def shell(self, script, **options):
-        return self.guest.run(f"cd {self.folder} && {script}", user=self.user, **options).stdout
+    def rebuild_from_cache(self):
+        """The same layers and configuration, under another id."""
+        dockerfile = rf"FROM {self.image}\nLABEL built=again\n"
+        self.shell(f"printf '{dockerfile}' | docker build --network none --tag {self.image} -")
 
     def inspect(self):
         return json.loads(self.shell(f"docker container inspect {self.name}"))[0]
@@ -128,7 +130,7 @@ class Compose(Throwaway):
         service = {"image": self.image, "container_name": self.name, "command": self.serve}
         service |= {"network_mode": "host", "restart": "always", **more}
         document = yaml.safe_dump({"services": {"vllm": service}})
-        self.guest.write(f"{self.folder}/docker-compose.yml", document, user=self.user)
+        self.write_start_file(f"{self.folder}/docker-compose.yml", document, user=self.user)
 
 
 class Launcher(Throwaway):

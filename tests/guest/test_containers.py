@@ -14,9 +14,13 @@ ALPHA = standin.marking("alpha")
 SAMPLER = f"{SITE}/vllm/v1/sample/sampler.py"
 
 
+class OnRecentDocker(FirstProcess):
+    user = "recent"
+
+
 @pytest.fixture
 def host(deploy):
-    return deploy(FirstProcess)
+    return deploy(OnRecentDocker)
 
 
 def test_a_stopped_container_is_patched_and_started_and_keeps_its_rights(host):
@@ -45,11 +49,23 @@ def test_a_container_that_dies_at_once_is_not_looped_and_loses_the_added_files(h
     assert host.inspect()["HostConfig"]["RestartPolicy"]["Name"] == "always"
 
 
+def test_patches_are_noticed_without_their_state_and_edits_under_the_server_too(host):
+    host.want(ALPHA)
+    if host.marks() != {"alpha"}:
+        host.sparkctl("rollout")
+    shown = host.sparkctl("plan", "-e", f"sparkctl_state_dir={host.folder}/other", expect=1)
+    assert f"with its state in {host.folder}/state" in shown
+    host.shell(f"docker exec {host.name} sh -c 'echo >>{SITE}/vllm/envs.py'")
+    assert "since the server started: vllm/envs.py" in host.sparkctl("plan", "--restart", expect=1)
+
+
 def test_verify_says_that_the_patches_went_with_the_old_container(host):
+    """And not that vLLM is another, although its image has a new id."""
     host.want(ALPHA)
     if host.marks() != {"alpha"}:
         host.sparkctl("rollout")
     host.shell(f"docker rm -f {host.name}")
+    host.rebuild_from_cache()
     host.launch()
     assert host.marks() == {"stock"}
     assert "patches are gone" in host.sparkctl("verify", expect=1)
@@ -85,7 +101,8 @@ def test_a_container_that_a_restart_would_not_bring_back_is_refused(host, making
     host.shell(f"docker {making} --network none --name {name} {host.image} sleep infinity")
     try:
         service = {"kind": "container", "name": name, "stop_timeout": 0}
-        variables = json.dumps({"vllm_service": service, "vllm_url": "http://127.0.0.1:8099"})
+        apart = {"vllm_url": "http://127.0.0.1:8099", "sparkctl_state_dir": f"{host.folder}/other"}
+        variables = json.dumps({"vllm_service": service, **apart})
         assert advice in host.sparkctl("rollout", "-e", variables, "--json", expect=1)
     finally:
         host.shell(f"docker rm -f {name}")

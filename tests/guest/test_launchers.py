@@ -21,9 +21,13 @@ WORKER_CRASH = standin.edit(
 )
 
 
+class OnRecentDocker(Launcher):
+    user = "recent"
+
+
 @pytest.fixture
 def host(deploy):
-    host = deploy(Launcher)
+    host = deploy(OnRecentDocker)
     host.want(ALPHA)
     return host
 
@@ -60,7 +64,7 @@ def pair(deploy):
 @pytest.fixture(scope="module")
 def rebuilt(deploy):
     """An image with a newer file, which the patch set still fits."""
-    host = deploy(Launcher)
+    host = deploy(OnRecentDocker)
     host.build(f"{host.image}-next", f"echo 'UPSTREAM_FIX = 1' >>{MANAGER}")
     yield f"{host.image}-next"
     host.shell(f"docker rmi -f {host.image}-next")
@@ -86,6 +90,12 @@ def test_a_later_mod_may_edit_a_shared_file(patched):
     served = patched.shell(f"docker exec {patched.name} cat {SITE}/{SAMPLER}")
     assert 'MARK = "alpha"' in served
     assert "THEIRS = 1" in served
+
+
+def test_a_rebuild_from_the_cache_is_no_new_install_and_no_obstacle(patched):
+    patched.rebuild_from_cache()
+    patched.sparkctl("verify")
+    patched.sparkctl("plan", "--restart")
 
 
 def test_a_candidate_image_is_planned_while_the_server_runs(patched, rebuilt):

@@ -55,8 +55,8 @@ def test_a_start_and_its_rollback_both_wait_for_memory_and_drop_the_page_cache(h
     # Dropping the cache spares the pages that are mapped, so each figure has its own margin.
     guest.run("sync; echo 3 >/proc/sys/vm/drop_caches")
     free, available = (_mib(guest, name) - MODEL_MIB // 2 for name in ("MemFree", "MemAvailable"))
-    guest.write(f"{folder}/after-stop", AFTER_STOP)
-    guest.write(f"{folder}/before-start", BEFORE_START)
+    host.write_start_file(f"{folder}/after-stop", AFTER_STOP)
+    host.write_start_file(f"{folder}/before-start", BEFORE_START)
     guest.write(log, "KeyError: from a start of long ago\n")
     guest.run(f"truncate -s {MODEL_MIB}M {folder}/weights")
     _reconfigure(

@@ -62,7 +62,9 @@ class SystemUnit(Deployment):
     def write_unit(self, *more):
         python = f"{self.folder}/venv/bin/python"
         lines = "\n".join([self.settings, *more])
-        self.guest.write(self.unit_file, UNIT.format(python=python, port=self.port, more=lines))
+        self.write_start_file(
+            self.unit_file, UNIT.format(python=python, port=self.port, more=lines)
+        )
 
     def systemctl(self, words):
         return self.guest.run(f"systemctl {words}").stdout

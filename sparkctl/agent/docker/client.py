@@ -94,6 +94,57 @@ def pull(name: str, progress: Callable[[str], None]) -> None:
     run(f"pull {name}", ["pull", "--", name], watch=watch)
 
 
+class Saving:
+    """`docker save`, a piece at a time. It ends by itself when its reader has gone."""
+
+    def __init__(self, image: str) -> None:
+        pipe = subprocess.PIPE
+        self._child = subprocess.Popen(
+            ["docker", "save", image], stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe
+        )
+
+    def read(self, size: int) -> bytes:
+        """Empty at the end."""
+        assert self._child.stdout
+        if piece := self._child.stdout.read(size):
+            return piece
+        said = self._child.communicate()[1].decode(errors="replace")
+        if self._child.returncode:
+            raise AgentError(f"can't read the image: {_complaint(said)}")
+        return b""
+
+
+class Loading:
+    """`docker load`, a piece at a time."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self._task, self._disk = f"copy {name} to this host", Disk()
+        self._disk.require_room(self._task, 2 * size)  # Docker keeps the archive while it unpacks.
+        pipe = subprocess.PIPE
+        self._child = subprocess.Popen(
+            ["docker", "load", "--quiet"], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT
+        )
+
+    def write(self, piece: bytes) -> None:
+        assert self._child.stdin
+        try:
+            self._disk.require_room(self._task)
+            self._child.stdin.write(piece)
+        except BrokenPipeError:
+            self.finish()
+        except AgentError:
+            self._child.kill()
+            raise
+
+    def finish(self) -> str:
+        """The image's id."""
+        said = self._child.communicate()[0].decode(errors="replace")
+        loaded = re.search(r"Loaded image ID: (\S+)", said)
+        if self._child.returncode or not loaded:
+            raise AgentError(f"can't {self._task}: {_complaint(said)}")
+        return loaded[1]
+
+
 def _has_ended(child: "subprocess.Popen[bytes]") -> bool:
     with suppress(subprocess.TimeoutExpired):
         child.wait(_POLL)

@@ -1,8 +1,6 @@
 """Finds containers, and starts and stops them."""
 
-import calendar
 import math
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -155,8 +153,8 @@ def _parse(facts: Any) -> Container:
         manifest=(facts.get("ImageManifestDescriptor") or {}).get("digest"),
         state=state["Status"],
         pid=state["Pid"],
-        started_at=_seconds(state["StartedAt"]),
-        finished_at=_seconds(state["FinishedAt"]),
+        started_at=engine.seconds(state["StartedAt"]),
+        finished_at=engine.seconds(state["FinishedAt"]),
         exit_code=state["ExitCode"],
         out_of_memory=state["OOMKilled"],
         restarts=facts["RestartCount"],
@@ -167,10 +165,3 @@ def _parse(facts: Any) -> Container:
         mounts=(Mount("/", not host["ReadonlyRootfs"]), *mounts),
         env=tuple(facts["Config"]["Env"] or ()),
     )
-
-
-def _seconds(stamp: str) -> float:
-    """Docker's times are UTC, in nanoseconds, which Python 3.10 can't parse. Never is year 1."""
-    whole, _, fraction = stamp.removesuffix("Z").partition(".")
-    seconds = calendar.timegm(time.strptime(whole, "%Y-%m-%dT%H:%M:%S"))
-    return max(seconds + float(f"0.{fraction}"), 0)

@@ -6,11 +6,13 @@ and one run of it serves all requests: a start is watched several times a second
 
 import http.client
 import json
+import re
 import select
 import socket
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -98,6 +100,15 @@ def opened(
             _idle.append(connection)
         elif connection.sock:
             connection.end()
+
+
+def seconds(stamp: str) -> float:
+    """Docker's times have nanoseconds, which Python 3.10 can't parse. Never is year 1, or empty."""
+    found = re.fullmatch(r"(.{19})(\.\d+)?(Z|[+-].*)", stamp)
+    if not found or stamp.startswith("0001"):
+        return 0
+    whole = datetime.fromisoformat(found[1] + found[3].replace("Z", "+00:00"))
+    return whole.timestamp() + float(found[2] or 0)
 
 
 def _connect() -> _Connection:

@@ -36,6 +36,7 @@ class Image:
     manifests: tuple[str, ...] = ()
     """The digest of each platform's part. Only the containerd store has them."""
     size: int = 0
+    created: float = 0
 
     @property
     def identity(self) -> str:
@@ -82,6 +83,7 @@ def find_image(name: str) -> Image | None:
         digests=tuple(facts.get("RepoDigests") or ()),
         manifests=tuple(manifest["ID"] for manifest in facts.get("Manifests") or ()),
         size=facts.get("Size", 0),
+        created=engine.seconds(facts.get("Created") or ""),
     )
 
 
@@ -96,6 +98,11 @@ def repository_of(name: str) -> str:
     registry, slash, last = name.partition("@")[0].rpartition("/")
     whole = f"{registry}{slash}{last.partition(':')[0]}"
     return whole.removeprefix("docker.io/").removeprefix("library/")
+
+
+def is_local_name(name: str) -> bool:
+    """A name without a slash is taken for a local build's: no official image has vLLM."""
+    return "/" not in name
 
 
 def newest_digest(name: str) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ..errors import AgentError
 from .containers import Container
-from .images import Image, find_image, newest_digest
+from .images import Image, find_image, is_local_name, newest_digest
 
 _PULLS = re.compile(
     r"""
@@ -59,7 +59,7 @@ def mount_obstacles(container: Container) -> list[str]:
 
 def pulls(image_name: str, scripts: Iterable[str]) -> bool:
     """Whether a start asks the registry what the name stands for now."""
-    if "sha256:" in image_name or "/" not in image_name:  # pinned, or a local build
+    if "sha256:" in image_name or is_local_name(image_name):
         return False
     text = re.sub(r"(?m)^\s*#.*$", "", "\n".join(scripts)).replace("\\\n", " ")
     tag = image_name.rpartition("/")[2].partition(":")[2] or "latest"

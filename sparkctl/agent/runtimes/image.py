@@ -11,6 +11,7 @@ nor `docker image prune` takes them, and so that removing them can't hurt anothe
 import json
 import os
 import re
+import shutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -24,10 +25,23 @@ from ..redaction import redact, secrets_of
 from ..settings import Launch, Runtime
 from .base import Progress, Runtimes
 
-_UNPUBLISHED = "layers:"
+UNPUBLISHED = "layers:"
 """Begins the pin of an image that no registry is known to have. Its identity follows."""
+_PIECE = 8 << 20
+_INTERRUPTED = "the connection broke while {name} was being copied; run again"
 _WHEEL = re.compile(r"[0-9a-f]{64}/[^/]+\.whl(\[.*\])?")
 _FOR_INSTALLERS = re.compile(r"(?i)(PIP|UV)_\w*INDEX\w*|(https?|no)_proxy")
+
+
+@dataclass(frozen=True)
+class FoundImage:
+    name: str
+    pin: str
+    id: str
+    """Docker's, on the host that has it."""
+    identity: str
+    created: float
+    size: int
 
 
 @dataclass
@@ -43,17 +57,21 @@ class Images(Runtimes):
         super().__init__(state_folder)
         self._repository = options.server_name(state_folder)
         self._file = state_folder / "images.json"
+        self._savings: dict[str, client.Saving] = {}
+        self._loading: tuple[client.Loading, set[str]] | None = None
 
     def find(self, wanted: Runtime) -> Runtime | None:
         if wanted.id:
             fitting = [replace(wanted, location=self._tag(wanted.id))]
         else:
-            fitting = self._built_as(wanted)
+            alike = (it for it in self._load().runtimes if it.as_asked() == wanted.as_asked())
+            fitting = [it for it in alike if wanted.digest in ("", it.digest)][::-1]
         return next((each for each in fitting if docker.find_image(each.location)), None)
 
     def build(self, wanted: Runtime, env: Mapping[str, str], progress: Progress) -> Runtime:
-        pin = wanted.digest or self._pin_newest(wanted, progress)
-        base = self._hold(wanted, pin, progress)
+        assert wanted.image
+        pin = wanted.digest or self.pull(wanted.image, progress)
+        base = self._base(wanted.image, pin, progress)
         if wanted.packages:
             runtime = self._install(replace(wanted, digest=pin), base, env, progress)
         else:
@@ -92,57 +110,91 @@ class Images(Runtimes):
             with suppress(docker.DockerError):
                 self._release(tag, ledger.fetched.get(tag))
                 ledger.fetched.pop(tag, None)
+        for pointers in self.state_folder.glob("layers/*") if keep else ():
+            if pointers.name not in ids:
+                shutil.rmtree(pointers)
         ledger.runtimes = [runtime for runtime in ledger.runtimes if runtime.id in ids]
         self._save(ledger)
 
     # The image that the play names
 
-    def _pin_newest(self, wanted: Runtime, progress: Progress) -> str:
-        """An image that is here is pulled again only by a second build of the same runtime."""
-        name = _name(wanted)
-        image = docker.find_image(name)
-        # A name without a slash is a local build's. Docker Hub has no vLLM by such a name.
-        may_pull = "/" in name and "@" not in name and bool(image and image.digests)
-        if image is None or (may_pull and self._built_as(wanted)):
-            return self._pull(name, progress)
-        return _pin(name, image)
+    def look_for(self, name: str, pin: str = "") -> FoundImage | None:
+        """The image with that pin, or else whichever has that name on this host."""
+        image = self._pinned(name, pin) if pin else docker.find_image(name)
+        if image is None:
+            return None
+        pin = pin or _pin(name, image)
+        return FoundImage(name, pin, image.id, image.identity, image.created, image.size)
 
-    def _hold(self, wanted: Runtime, pin: str, progress: Progress) -> docker.Image:
-        name, tag = _name(wanted), self._base_tag(pin)
-        if held := docker.find_image(tag):
-            return held
-        if pin.startswith(_UNPUBLISHED):
-            image = docker.find_image(name)
-            if image is None or _UNPUBLISHED + image.identity != pin:
-                raise AgentError(f"this host lacks that build of {name}, and no registry has it")
-        else:
-            pinned = f"{images.repository_of(name)}@{pin}"
-            if not (image := docker.find_image(pinned)):
-                self._pull(pinned, progress)
-                return docker.require_image(tag)
-        _check_architecture(name, image)
-        self._save(self._load())  # From now on there is something to prune.
-        images.add_tag(image, tag)
-        return image
-
-    def _pull(self, name: str, progress: Progress) -> str:
+    def pull(self, name: str, progress: Progress) -> str:
         """Pull it and hold it. Returns its pin."""
         known = images.all_ids()
         client.pull(name, progress)
         image = docker.require_image(name)
-        pin = _pin(name, image)
+        pin = _pin(name, image, is_pulled=True)
+        self._hold(name, pin, image, None if image.id in known else [name])
+        return pin
+
+    def hold_same(self, theirs: FoundImage) -> bool:
+        """Whether this host has that image, which its engine may know by another digest."""
+        image = self._pinned(theirs.name, theirs.pin) or docker.find_image(theirs.name)
+        if image is None or image.identity != theirs.identity:
+            return False
+        self._hold(theirs.name, theirs.pin, image, None)
+        return True
+
+    def send(self, image: FoundImage, receiver: str, offset: int) -> bytes:
+        """The next piece of its `docker save`, and an empty one at the end."""
+        if offset == 0:
+            self._savings[receiver] = client.Saving(image.id)
+        if receiver not in self._savings:
+            raise AgentError(_INTERRUPTED.format(name=image.name))
+        return self._savings[receiver].read(_PIECE)
+
+    def receive(self, theirs: FoundImage, offset: int, piece: bytes) -> None:
+        if offset == 0:
+            self._loading = client.Loading(theirs.name, theirs.size), images.all_ids()
+        if self._loading is None:
+            raise AgentError(_INTERRUPTED.format(name=theirs.name))
+        loading, known = self._loading
+        if piece:
+            loading.write(piece)
+            return
+        image = docker.require_image(loading.finish())
+        self._hold(theirs.name, theirs.pin, image, None if image.id in known else [])
+
+    def _base(self, name: str, pin: str, progress: Progress) -> docker.Image:
+        if image := self._pinned(name, pin):
+            self._hold(name, pin, image, None)
+        elif pin.startswith(UNPUBLISHED):
+            raise AgentError(f"this host lacks that build of {name}, and no registry has it")
+        else:
+            self.pull(f"{images.repository_of(name)}@{pin}", progress)
+        return docker.require_image(self._base_tag(pin))
+
+    def _pinned(self, name: str, pin: str) -> docker.Image | None:
+        if held := docker.find_image(self._base_tag(pin)):
+            return held
+        if not pin.startswith(UNPUBLISHED):
+            return docker.find_image(f"{images.repository_of(name)}@{pin}")
+        image = docker.find_image(name)
+        return image if image and UNPUBLISHED + image.identity == pin else None
+
+    def _hold(self, name: str, pin: str, image: docker.Image, fetched: list[str] | None) -> None:
+        """`fetched` has the names that fetching gave it, and is None if it was here before."""
         tag, ledger = self._base_tag(pin), self._load()
-        if image.id not in known:
-            ledger.fetched[tag] = [name]
+        if fetched is not None:
+            ledger.fetched[tag] = fetched
         self._save(ledger)
         images.add_tag(image, tag)
-        try:
-            _check_architecture(name, image)
-        except AgentError:
+        if image.architecture != (own := images.host_architecture()):
             self._release(tag, ledger.fetched.get(tag))
-            raise
-        os.sync()  # Docker doesn't, and a layer that a power cut has torn is not pulled again.
-        return pin
+            raise AgentError(
+                f"image {name} is built for {image.architecture or 'another architecture'}, and "
+                f"this host is {own}. Use a tag that has a build for {own}"
+            )
+        if fetched is not None:
+            os.sync()  # Docker doesn't, and a layer that a power cut has torn is not pulled again.
 
     def _release(self, tag: str, names: list[str] | None) -> None:
         """`names` is None for an image that was here before, which stays."""
@@ -204,10 +256,6 @@ class Images(Runtimes):
     def _base_tag(self, pin: str) -> str:
         return self._tag(f"base-{pin.partition(':')[2][:12]}")
 
-    def _built_as(self, wanted: Runtime) -> list[Runtime]:
-        """Newest first."""
-        return [it for it in self._load().runtimes[::-1] if it.as_asked() == wanted.as_asked()]
-
     def _load(self) -> _Ledger:
         """Without it, images are only kept for longer."""
         with suppress(FileNotFoundError, ValueError):
@@ -220,23 +268,11 @@ class Images(Runtimes):
         durable.write(self._file, wire.dumps(ledger))
 
 
-def _name(runtime: Runtime) -> str:
-    assert runtime.image
-    return runtime.image
-
-
-def _pin(name: str, image: docker.Image) -> str:
+def _pin(name: str, image: docker.Image, *, is_pulled: bool = False) -> str:
     if "@" in name:
         return name.partition("@")[2]
-    # The containerd store has a digest for a local build too.
     prefix = f"{images.repository_of(name)}@"
-    published = [each for each in image.digests if each.startswith(prefix) and "/" in name]
-    return min(published).removeprefix(prefix) if published else _UNPUBLISHED + image.identity
-
-
-def _check_architecture(name: str, image: docker.Image) -> None:
-    if image.architecture != (own := images.host_architecture()):
-        raise AgentError(
-            f"image {name} is built for {image.architecture or 'another architecture'}, and this "
-            f"host is {own}. Use a tag that has a build for {own}"
-        )
+    digests = [each.removeprefix(prefix) for each in image.digests if each.startswith(prefix)]
+    # The containerd store has a digest for a local build too.
+    is_published = digests and (is_pulled or not images.is_local_name(name))
+    return min(digests) if is_published else UNPUBLISHED + image.identity
