@@ -114,10 +114,18 @@ class PlayDraft:
                 self.args = [*arguments.without(self.args, [flag]), flag, value]
 
     def replace_path(self, old: str, new: str) -> None:
-        """Wherever an argument or a variable has it as its whole value."""
-        value = re.compile(rf"(^|^-[\w.-]+=)(\./)?{re.escape(old)}$")
-        self.args = [value.sub(lambda found: found[1] + new, word) for word in self.args]
-        self.env = {name: new if text == old else text for name, text in self.env.items()}
+        """As a whole value, or in one such as NAME=PATH, PATH:PATH or JSON."""
+        path = re.compile(rf"""(?<![^=:,"]){re.escape(old)}(?![^:,"])""")
+
+        def replaced(text: str) -> str:
+            return path.sub(lambda _: new, text)
+
+        self.args = [
+            word if arguments.flag_of(group) == "--served-model-name" else replaced(word)
+            for group in arguments.grouped(self.args)
+            for word in group
+        ]
+        self.env = {name: replaced(text) for name, text in self.env.items()}
 
     def values(self) -> list[str]:
         """Those of its arguments and variables, among which are the paths of its files."""

@@ -11,8 +11,9 @@ from sparkctl.adopt.compose import is_compose_file, read_compose_file
 from sparkctl.adopt.draft import PlayDraft
 from sparkctl.adopt.launchers import is_launcher_recipe, read_launcher_recipe
 from sparkctl.adopt.mods import edits_an_install, take_mods
-from sparkctl.adopt.project import Adopted, playbook_path, write_play
+from sparkctl.adopt.project import Adopted, playbook_path, writing
 from sparkctl.adopt.vllm_recipes import is_vllm_recipe, read_vllm_recipe
+from sparkctl.agent.discovery.references import Secrets
 from sparkctl.documents import parse_yaml, read_text
 from sparkctl.errors import BadInput, Refused
 from sparkctl.importer.base import Base
@@ -50,7 +51,8 @@ def adopt_recipe(
         tempfile.TemporaryDirectory(prefix="sparkctl-") as staging,
     ):
         take_mods(draft, base, Path(staging))
-        return write_play(draft, hosts, playbook, Path(staging))
+        with writing({hosts: draft}, playbook, Path(staging), Secrets()) as adopted:
+            return adopted
 
 
 def read_recipe(source: Path, settings: Mapping[str, str]) -> PlayDraft:

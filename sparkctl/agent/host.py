@@ -12,7 +12,9 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from . import balancer, gate, runtimes, shell, supervisor, way_back, web
-from .discovery.findings import Machine
+from .discovery.findings import Machine, Reading
+from .discovery.reading import read_server
+from .discovery.servers import examine
 from .errors import AgentError
 from .guard import Guard, Orders
 from .lease import Claim, LeaseFile
@@ -110,9 +112,11 @@ class Host:
 
     def examine(self, folders: Sequence[str]) -> Machine:
         """Works without `open`, on a host that the inventory says nothing about."""
-        from .discovery.machine import examine
-
         return examine(folders)
+
+    def read_server(self, pid: int) -> Reading:
+        """Works without `open` too."""
+        return read_server(pid)
 
     # The server
 
@@ -123,10 +127,10 @@ class Host:
         return self._site(self._transaction.current().launch).served_hashes(paths)
 
     def fingerprint(self) -> dict[str, str]:
-        release = self._store.load().release
-        service = self._transaction.service(release.launch)
+        state = self._store.load()
+        service = self._transaction.service(state.release.launch)
         with suppress(AgentError):  # its install may be gone, and a rollback must still work
-            return way_back.fingerprint(self._site(), service, release)
+            return way_back.fingerprint(self._site(), service, state)
         return {}
 
     def search_log(self, patterns: Sequence[str], limit: int) -> dict[str, list[str]]:
@@ -351,6 +355,13 @@ class Host:
             transaction.commit(change, evidence)
             shortfall = memory.shortfall(self._store.folder)
             return [*self._arrange_boot(former), *filter(None, [shortfall])]
+
+    def adopt(self, change: Change, contents: Sequence[bytes], pid: int) -> list[str]:
+        with self._step() as transaction:
+            former = self._store.load().release.launch
+            transaction.adopt(change, contents, pid)
+            self._install_gate(change.release.launch)
+            return self._arrange_boot(former)
 
     def undo(self, stop: bool) -> list[str]:
         with self._step() as transaction:

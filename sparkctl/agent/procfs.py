@@ -57,8 +57,14 @@ class Process:
         return [line.split(":", 2)[-1] for line in self._read("cgroup").splitlines()]
 
     def uid(self) -> int | None:
+        return self._effective("Uid:")
+
+    def gid(self) -> int | None:
+        return self._effective("Gid:")
+
+    def _effective(self, label: str) -> int | None:
         for line in self._read("status").splitlines():
-            if line.startswith("Uid:"):
+            if line.startswith(label):
                 return int(line.split()[2])
         return None
 

@@ -160,14 +160,23 @@ class Transaction:
             site.commit(swap)
         self._record(state, pending.change, self._keep(evidence) or pending.evidence)
 
-    def adopt(self, change: Change, contents: Sequence[bytes]) -> None:
-        """Record a release that is in place and runs already. Nothing stops."""
+    def adopt(self, change: Change, contents: Sequence[bytes], pid: int) -> None:
+        """Record a release that runs already, as that process. Nothing stops."""
         state = self.store.load()
         if state.pending:
             raise AgentError("a change is pending on this host")
-        if not state.find(change.id):
-            self._store_contents(change, contents)
-            self._record(state, change, None)
+        if state.find(change.id):
+            return
+        site, service = self.site(change.release.launch), self.service(change.release.launch)
+        assert service
+        self._store_contents(change, contents)
+        service.check()
+        if change.moves:  # of an image's next layer, never of files that the server has open
+            swap = _swap(STOCK, change)
+            site.stage(swap, self.store.blob)
+            site.apply(swap)
+        service.take_over(pid)
+        self._record(state, change, None)
 
     # Back
 

@@ -9,9 +9,9 @@ from .messages import ServiceStatus
 from .procfs import Process
 from .services.base import Service
 from .services.ports import Port
-from .settings import Launch
+from .settings import Launch, ManagedSettings
 from .sites.base import Site
-from .state import Record, Release
+from .state import Record, Release, State
 
 _MOST_NAMED = 5
 
@@ -53,13 +53,22 @@ def outdated(
     return [f"changed since the server started: {', '.join(names)}"] if names else []
 
 
-def fingerprint(site: Site, service: Service | None, release: Release) -> dict[str, str]:
+def fingerprint(site: Site, service: Service | None, state: State) -> dict[str, str]:
     """What must be the same after an undo as before the stop. What can't be seen is left out."""
+    release = state.release
     hashes = site.hashes([move.path for move in release.files]) if release.files else {}
     seen = {"vLLM's build": site.install().identity, "the patched files": json.dumps(hashes)}
-    if server := _server_process(release.launch):
+    if not _was_started_by_hand(service, state) and (server := _server_process(release.launch)):
         seen["the command line"] = digest(ascii(server.argv()).encode())
     return seen | _start_files(service, since=0)
+
+
+def _was_started_by_hand(service: Service | None, state: State) -> bool:
+    """Its release has the same arguments, but sparkctl spells the program and the address out."""
+    record, is_managed = state.committed, isinstance(state.release.launch.service, ManagedSettings)
+    if not (service and record and is_managed and record.change.action == "adopt"):
+        return False
+    return service.status().start_id == record.start_id
 
 
 def _start_files(service: Service | None, since: float) -> dict[str, str]:

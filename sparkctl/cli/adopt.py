@@ -1,7 +1,7 @@
 """`sparkctl adopt`: a play from a recipe, a Compose file or the server that is running."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,10 +15,15 @@ from sparkctl.errors import BadInput
 if TYPE_CHECKING:
     from sparkctl.adopt.project import Adopted
     from sparkctl.importer.base import Base
+    from sparkctl.project.selection import Selection
 
 Source = Annotated[
-    Path,
-    typer.Argument(metavar="SOURCE", help="A recipe or a Compose file.", show_default=False),
+    Path | None,
+    typer.Argument(
+        metavar="SOURCE",
+        help="A recipe or a Compose file. Without it, the server that runs on --hosts.",
+        show_default=False,
+    ),
 ]
 Name = Annotated[str, typer.Option("--name", metavar="NAME", help="Writes playbooks/NAME.yml.")]
 Settings = Annotated[
@@ -26,46 +31,74 @@ Settings = Annotated[
     typer.Option(
         "--set",
         metavar="KEY=VALUE",
-        help="A recipe's default, variant or feature; a Compose file's service or variable.",
+        help="A recipe's default or variant, a Compose file's service, or a server's port.",
     ),
 ]
 
 
 def adopt(
-    source: Source,
+    source: Source = None,
     name: Name = "site",
     hosts: options.Hosts = None,
     inventory: options.Inventory = None,
+    extra_vars: options.ExtraVars = None,
     settings: Settings = None,
     root: against.Root = None,
     vllm: against.Version = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write a play from a recipe or a Compose file. Nothing is restarted."""
-    from sparkctl.adopt.recipe import adopt_recipe
+    """Write a play from the running server, a recipe or a Compose file. Nothing restarts."""
     from sparkctl.project.selection import Selection
 
-    def find_base(in_image: str | None) -> "AbstractContextManager[Base | None]":
-        version = None if root else vllm or in_image
-        if not (root or version or hosts):
-            return nullcontext()
-        selection = Selection(hosts=None if root or version else hosts, inventory=inventory or ())
-        return against.chosen_base(root, version, selection, with_sources=True)
-
-    if root and vllm:
-        raise BadInput("give only one of --root and --vllm")
-    adopted = adopt_recipe(
-        source,
-        Path(),
-        name=name,
-        hosts="all" if hosts is None or "@" in hosts else hosts,
-        settings=dict(map(_setting, settings or ())),
-        find_base=find_base,
-    )
+    selection = Selection(hosts=hosts, inventory=inventory or (), extra_vars=extra_vars or ())
+    given = dict(map(_setting, settings or ()))
+    if (root and vllm) or ((root or vllm) and not source):
+        raise BadInput("--root or --vllm names the one install that a recipe's mods are run on")
+    if source:
+        adopted = _from_file(source, name, selection, given, root, vllm)
+    else:
+        adopted = _from_hosts(name, selection, given)
     if as_json:
         print_json(asdict(adopted) | {"playbook": str(adopted.playbook)})
     else:
         _show(adopted)
+
+
+def _from_file(
+    source: Path,
+    name: str,
+    selection: "Selection",
+    settings: dict[str, str],
+    root: Path | None,
+    vllm: str | None,
+) -> "Adopted":
+    from sparkctl.adopt.recipe import adopt_recipe
+
+    def find_base(in_image: str | None) -> "AbstractContextManager[Base | None]":
+        version = None if root else vllm or in_image
+        if not (root or version or selection.hosts):
+            return nullcontext()
+        on_host = replace(selection, hosts=None) if root or version else selection
+        return against.chosen_base(root, version, on_host, with_sources=True)
+
+    hosts = "all" if selection.hosts is None or "@" in selection.hosts else selection.hosts
+    return adopt_recipe(
+        source, Path(), name=name, hosts=hosts, settings=settings, find_base=find_base
+    )
+
+
+def _from_hosts(name: str, selection: "Selection", settings: dict[str, str]) -> "Adopted":
+    from sparkctl.adopt.running import adopt_running
+
+    port = settings.pop("port", "0")
+    if settings or not port.isdecimal():
+        raise BadInput("a running server is adopted as it is", "Only --set port=PORT chooses one.")
+    return adopt_running(
+        selection,
+        name=name,
+        port=int(port) or None,
+        find_wheel=lambda version: against.official_base(version).tree,
+    )
 
 
 def _setting(text: str) -> tuple[str, str]:
@@ -78,6 +111,8 @@ def _setting(text: str) -> tuple[str, str]:
 def _show(adopted: "Adopted") -> None:
     for path in adopted.written:
         say(f"wrote  {path}")
+    for host, release in adopted.releases.items():
+        say(f"{host} goes on serving, now as release {release}", "bold")
     for note in adopted.notes:
         say(f"note: {note}")
     for missing in adopted.left_out:

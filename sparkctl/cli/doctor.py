@@ -28,7 +28,7 @@ def doctor(
     For a server that the inventory lacks, it prints the lines to add.
     """
     from sparkctl.doctor import diagnose
-    from sparkctl.doctor.snippet import inventory_lines
+    from sparkctl.doctor.suggestions import inventory_lines
     from sparkctl.inventory import is_host_list, load_inventory
 
     if hosts and is_host_list(hosts, sources or (), Path()):

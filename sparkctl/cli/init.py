@@ -11,7 +11,8 @@ from sparkctl.cli import options
 from sparkctl.cli.output import print_json, say
 
 _NEXT = (
-    ("sparkctl doctor --hosts me@spark1,", "prints a serving host's inventory"),
+    ("sparkctl adopt --hosts me@spark1,", "takes over the server that runs there"),
+    ("sparkctl adopt RECIPE.yaml", "or writes the play from a recipe"),
     ("sparkctl sandbox up", "or starts hosts on this machine"),
     ("sparkctl patchset list", "shows what playbooks/site.yml can name"),
     ("sparkctl plan", "shows what a rollout would do"),

@@ -1,15 +1,47 @@
-"""Facts about a host in, findings out."""
+"""What `doctor` says about a host, and how each fact is judged."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from sparkctl.agent.discovery.findings import Folder, Machine
 from sparkctl.agent.messages import HttpReply, ServiceStatus
 from sparkctl.agent.survey import Survey
-from sparkctl.doctor.report import Finding
 
 _MIB = 1024**2
 _TOO_LITTLE = 16 * _MIB
 _LITTLE = 1024 * _MIB
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    state: Literal["ok", "warn", "fail"]
+    detail: str
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """A server that runs on the host, and the inventory's variables for it."""
+
+    summary: str
+    variables: dict[str, Any]
+    """Empty when too little could be found out."""
+    notes: list[str]
+    in_inventory: bool = False
+
+
+@dataclass(frozen=True)
+class Report:
+    host: str
+    findings: list[Finding]
+    servers: list[Suggestion] = field(default_factory=list)
+    met_a_bug: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.state != "fail" for finding in self.findings)
 
 
 def rights(machine: Machine) -> Finding:
@@ -43,7 +75,7 @@ def install(survey: Survey) -> Iterator[Finding]:
 
 def service(status: ServiceStatus) -> Finding:
     if status.foreign:
-        hint = "Stop it yourself, or describe it in vllm_service; sparkctl never kills it."
+        hint = "`sparkctl adopt` takes over a vLLM server as it runs. sparkctl kills no other."
         return Finding("service", "fail", f"the port is held by {status.foreign}", hint)
     if not status.running:
         hint = "`sparkctl rollout` starts it; `sparkctl logs` shows its last start."

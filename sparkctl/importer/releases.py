@@ -10,17 +10,16 @@ from sparkctl.project.selection import Selection, plays_of, served_units
 from sparkctl.release.patches import Patches
 
 
-def chosen_recipe(selection: Selection, play: str | None, patchsets: Sequence[str]) -> Patches:
-    """The named patch sets; or else the named play, the only one, or the selected host's."""
+def chosen_play(selection: Selection, play: str | None, patchsets: Sequence[str]) -> Play:
+    """One of the named patch sets; or else the named play, the only one, or the selected host's."""
     if patchsets:
-        uses = [Use(name=name) for name in patchsets]
-        return Patches.of(Play(hosts=["all"], patchsets=uses), selection.project)
+        return Play(hosts=["all"], patchsets=[Use(name=name) for name in patchsets])
     plays = plays_of(selection)
     if play is None and len(plays) == 1:
-        return Patches.of(plays[0], selection.project)
+        return plays[0]
     if play is None and selection.hosts:
-        return Patches.of(served_units(selection, whole=False)[0].play, selection.project)
-    return Patches.of(_named_play(plays, play), selection.project)
+        return served_units(selection, whole=False)[0].play
+    return _named_play(plays, play)
 
 
 def release_for(recipe: Patches, base: Base) -> Composition:

@@ -105,6 +105,7 @@ class SpecReader:
             docker_options=tuple(self._docker_words()),
         )
         runtime = Runtime(image=play.image, packages=self._packages, python=rank.launch.vllm_python)
+        address = {name: words for name, words in address.items() if name not in self._args}
         args = address | self._args | self._rank_flags(rank, ranks)
         keys = [*values_of(args.get("api-key", ())), env.get("VLLM_API_KEY"), rank.launch.api_key]
         launch = replace(

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
+from sparkctl.agent.hashing import digest
 from sparkctl.documents import find_yaml
 from sparkctl.errors import Refused
 from sparkctl.inventory import has_own_inventory
 from sparkctl.starter.schemas import KINDS, schema_text
+
+_EARLIER_STARTERS = ("5ccb3e890fb2294f", "c661ea28e4787e67")
+"""The hashes of the two files as earlier versions wrote them, which projects still have."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,11 @@ def start_project(folder: Path) -> Started:
 
 def is_as_init_wrote_it(path: Path) -> bool:
     """True of a starter inventory or playbook that nobody has edited."""
+    if not path.is_file():
+        return False
+    content = path.read_bytes().replace(b"\r\n", b"\n")
     starters = [_template(name).encode() for name in ("hosts.yml", "site.yml")]
-    return path.is_file() and path.read_bytes().replace(b"\r\n", b"\n") in starters
+    return content in starters or digest(content).startswith(_EARLIER_STARTERS)
 
 
 def _files() -> Iterator[tuple[str, str]]:

@@ -8,6 +8,7 @@ import yaml
 
 from sparkctl.cli.app import main
 from tests.importer.conftest import bubblewrap  # noqa: F401
+from tests.services.conftest import install, port  # noqa: F401
 from tests.support.user_project import project  # noqa: F401
 
 

@@ -2,7 +2,6 @@ from pathlib import Path
 
 import pytest
 
-from sparkctl.inventory.templates import compile_template
 from sparkctl.patching import DirectoryTree, compose, load_patchset
 from tests.importer.bench import BIGGER_BLOCK, CACHE, DIST, SED, STOCK, write_tree
 
@@ -82,9 +81,9 @@ def test_secrets_become_references(adopter):
 
 
 def test_a_recipes_text_never_becomes_a_template(adopter):
-    text = "{{ lookup('env', 'HOME') }} {% x %}"
-    written = adopter.play(f'{SPARKRUN}env: {{ODD: "{text}"}}')["env"]["ODD"]
-    assert compile_template(written).render({}) == text
+    stealing = f"""{SPARKRUN}env: {{ODD: "{{{{ lookup('file', '~/.ssh/id_rsa') }}}}"}}"""
+    assert "lookup of its own" in adopter.refusal(stealing, expect=1)
+    assert adopter.play(SPARKRUN + "env: {ODD: '{{ a }}'}")["env"] == {"ODD": "{{ a }}"}
 
 
 def test_nothing_in_a_recipe_is_run_and_what_is_left_is_named(adopter, tmp_path):

@@ -31,7 +31,7 @@ def test_the_lines_that_are_commented_out_work(project):
     for path in map(Path, ("inventory/hosts.yml", "playbooks/site.yml")):
         path.write_text(re.sub(r"(?m)^( +)# ", r"\1", path.read_text()))
     [unit] = planned_units(Selection())
-    assert (unit.ranks[0].endpoint.user, unit.ranks[0].launch.service.unit) == ("me", "vllm")
+    assert (unit.ranks[0].endpoint.user, unit.play.model) == ("me", "Qwen/Qwen3-8B")
     assert unit.play.env == {"VLLM_LOGGING_LEVEL": "DEBUG"}
 
 

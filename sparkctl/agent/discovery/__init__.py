@@ -1,1 +1,1 @@
-"""Looks round a host for `sparkctl doctor`. It changes nothing, and connects to nothing."""
+"""Finds the servers on a host and reads how they were started, for `doctor` and `adopt`."""

@@ -12,11 +12,6 @@ _ENTRY = re.compile(
     r"|-m ?vllm\.entrypoints\.[\w.]*api_server(?: |$)"
 )
 _SECRET_FLAGS = {"--api-key": "VLLM_API_KEY", "--hf-token": "HF_TOKEN"}
-_RELEVANT = re.compile(
-    r"(VLLM|HF|HUGGING|TRANSFORMERS|CUDA|NCCL|GLOO|UCX|OMP|TORCH|PYTORCH|TRITON|FLASHINFER|RAY"
-    r"|TIKTOKEN)\w*|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH",
-    re.ASCII,
-)
 
 
 def is_server(argv: Sequence[str]) -> bool:
@@ -51,7 +46,6 @@ def without_secrets(
     env = {
         name: None if is_secret(name, value) else value
         for name, value in sorted(environment.items())
-        if _RELEVANT.fullmatch(name)
     }
     kept, values_left = [], 0
     for word in argv:

@@ -45,9 +45,10 @@ def container_of(process: Process, details: Mapping[str, Any]) -> Container:
         name=details["Name"].lstrip("/"),
         image=details["Config"]["Image"],
         is_throwaway=details["HostConfig"]["AutoRemove"],
-        runs_server=any(each.pid == details["State"]["Pid"] for each in _lineage(process)),
+        runs_server=any(each.pid == details["State"]["Pid"] for each in lineage(process)),
         compose=_compose(details["Config"].get("Labels") or {}),
         inherited=tuple(name for name in preset if actual.get(name) in (None, preset[name])),
+        unit=_unit_that_runs(details),
     )
 
 
@@ -65,7 +66,7 @@ def unit_of(process: Process, output_file: str | None) -> Unit | None:
     path = next((each for each in process.cgroups() if each.endswith(".service")), None)
     if path is None:
         return None
-    inside = [each for each in _lineage(process) if path in each.cgroups()]
+    inside = [each for each in lineage(process) if path in each.cgroups()]
     if not inside or not all(map(_is_wrapper, inside[1:])):
         return None
     name, is_user = os.path.basename(path), "/user@" in path
@@ -76,6 +77,17 @@ def unit_of(process: Process, output_file: str | None) -> Unit | None:
     if is_user and process.uid() != os.geteuid():
         main = inside[-1].environment().get("SYSTEMD_EXEC_PID", "")
     return Unit(name, is_user, output_file) if main == str(inside[-1].pid) else None
+
+
+def _unit_that_runs(details: Mapping[str, Any]) -> str | None:
+    """One whose `docker run` or `docker start` waits for the container."""
+    name = details["Name"].lstrip("/")
+    marks = {name, f"--name={name}", details["Config"]["Image"]}
+    for client in procfs.processes():
+        is_its = client.name == "docker" and marks & {*client.argv()}
+        if is_its and {"run", "start"} & {*client.argv()} and (unit := unit_of(client, None)):
+            return unit.name
+    return None
 
 
 def _compose(labels: Mapping[str, str]) -> Compose | None:
@@ -102,7 +114,7 @@ def _is_wrapper(process: Process) -> bool:
     return os.path.basename(process.argv()[0]) in _WRAPPERS or process.name in _PYTHON_WRAPPERS
 
 
-def _lineage(process: Process | None) -> Iterator[Process]:
+def lineage(process: Process | None) -> Iterator[Process]:
     while process:
         yield process
         process = procfs.find(process.parent)

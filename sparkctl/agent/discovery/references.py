@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import chain, count
 
 from ..redaction import is_secret
 
@@ -14,39 +15,35 @@ def reference(name: str) -> str:
     return f"\0{name}\0"
 
 
-def env_without_secrets(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: reference(name) if _hides(name, value) else value for name, value in env.items()}
+class Secrets:
+    """Names a variable for each secret: as its own or its flag, with a number if that is taken."""
 
+    def __init__(self) -> None:
+        self.values: dict[str, str] = {}
 
-def args_without_secrets(words: Sequence[str], env: Mapping[str, str]) -> list[str]:
-    """A variable is named for its flag, and numbered if that name has another value in `env`."""
-    taken = dict(env)
+    def hide_env(self, env: Mapping[str, str]) -> dict[str, str]:
+        return {name: self._hidden(name, name, value) for name, value in env.items()}
 
-    def hidden(flag: str, value: str) -> str:
-        if not _hides(flag, value):
+    def hide_args(self, words: Sequence[str]) -> list[str]:
+        kept, flag = [], ""
+        for word in words:
+            if word.startswith("--") or re.fullmatch(r"-[a-zA-Z]{1,4}([.=].*)?", word):
+                name, equals, value = word.partition("=")
+                flag = _in_full(name.replace("_", "-"))
+                kept.append(f"{name}={self._of_flag(flag, value)}" if equals else word)
+            else:
+                kept.append(self._of_flag(flag, word))
+        return kept
+
+    def _of_flag(self, flag: str, value: str) -> str:
+        name = "VLLM_" + re.sub(r"\W+", "_", flag.lstrip("-") or "model", flags=re.ASCII).upper()
+        return self._hidden(flag, _VARIABLE_OF_FLAG.get(flag, name), value)
+
+    def _hidden(self, label: str, stem: str, value: str) -> str:
+        if not value or REFERENCE.search(value) or not is_secret(label, value):
             return value
-        stem = "VLLM_" + re.sub(r"\W+", "_", flag.lstrip("-"), flags=re.ASCII).upper()
-        name = stem = _VARIABLE_OF_FLAG.get(flag, stem)
-        number = 1
-        while taken.setdefault(name, value) != value:
-            number += 1
-            name = f"{stem}_{number}"
-        return reference(name)
-
-    kept, flag = [], "model"
-    for word in words:
-        if word.startswith("--") or re.fullmatch(r"-[a-zA-Z]{1,4}([.=].*)?", word):
-            name, equals, value = word.partition("=")
-            flag = _in_full(name.replace("_", "-"))
-            kept.append(f"{name}={hidden(flag, value)}" if equals else word)
-            flag = "model" if equals else flag
-        else:
-            kept.append(hidden(flag, word))
-    return kept
-
-
-def _hides(name: str, value: str) -> bool:
-    return bool(value) and not REFERENCE.search(value) and is_secret(name, value)
+        names = chain([stem], (f"{stem}_{number}" for number in count(2)))
+        return reference(next(it for it in names if self.values.setdefault(it, value) == value))
 
 
 def _in_full(flag: str) -> str:

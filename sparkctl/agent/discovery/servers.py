@@ -1,29 +1,66 @@
-"""Finds the vLLM servers that run on a host, however they were started."""
+"""Whether sparkctl can work on a host, and its vLLM servers, however they were started."""
 
 import os
 import shutil
+import sys
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from .. import procfs
 from ..errors import AgentError
 from ..procfs import Process
 from ..services import ports
 from ..services.jobs import MARKER
-from . import commandline, launchers
-from .findings import Server
+from ..shell import run
+from . import commandline, environment, launchers
+from .findings import Folder, Machine, Server
 
 _DEFAULT_PORT = 8000
+_LOGIND = ["org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"]
+
+
+def examine(folders: Sequence[str]) -> Machine:
+    return Machine(
+        user=procfs.user_name(os.geteuid()),
+        python=sys.executable,
+        python_version="{}.{}.{}".format(*sys.version_info),
+        kills_at_logout=_kills_at_logout(),
+        folders=[_folder(Path(each).expanduser().absolute()) for each in folders],
+        servers=find_servers(),
+    )
+
+
+def _folder(path: Path) -> Folder:
+    """One that is yet to be made is judged by the nearest that exists."""
+    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
+    writable = nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+    return Folder(str(path), writable, shutil.disk_usage(nearest).free)
+
+
+def _kills_at_logout() -> bool:
+    if not os.path.isdir("/run/systemd/system"):
+        return False
+    answer = run(["busctl", "get-property", *_LOGIND, "KillUserProcesses"], 30)
+    return answer.output.strip() == "b true"
 
 
 def find_servers() -> list[Server]:
     found = {each.pid: each for each in procfs.processes() if commandline.is_server(each.argv())}
     # A fork has its parent's command line.
-    return [_describe(each) for _, each in sorted(found.items()) if each.parent not in found]
+    first = (each for _, each in sorted(found.items()) if each.parent not in found)
+    return [_describe(each) for each in first if _is_within_reach(each)]
+
+
+def _is_within_reach(process: Process) -> bool:
+    """One in another network namespace belongs to another host, unless Docker put it there."""
+    ours = os.readlink("/proc/self/ns/net")
+    return process.link("ns/net") in ("", ours) or bool(launchers.container_id(process))
 
 
 def _describe(process: Process) -> Server:
-    environment = process.environment()
-    argv, env = commandline.without_secrets(process.argv(), environment)
+    own = environment.beyond_login(process.environment(), interpreter(process))
+    argv, env = commandline.without_secrets(process.argv(), own)
     address, port = _endpoint(process)
     is_one_of_many = (commandline.number(argv, "--nnodes", "-n") or 1) > 1
     output = process.link("fd/1")
@@ -36,13 +73,14 @@ def _describe(process: Process) -> Server:
         env=env,
         output_file=output if output.startswith("/") and not output.startswith("/dev/") else None,
         url=_url(argv, address, port),
+        address=address or Server.address,
         rank=(commandline.number(argv, "--node-rank", "-r") or 0) if is_one_of_many else None,
-        is_ours=MARKER in environment,
+        is_ours=MARKER in process.environment(),
     )
     if identifier := launchers.container_id(process):
         return _in_container(server, process, identifier, port)
     unit = launchers.unit_of(process, server.output_file)
-    server = replace(server, python=_interpreter(process), unit=unit)
+    server = replace(server, python=interpreter(process), unit=unit)
     if not server.cwd and not unit:
         return replace(server, doubt=f"only {server.user} or root can see its folder and variables")
     return server
@@ -54,10 +92,10 @@ def _in_container(server: Server, process: Process, identifier: str, port: int) 
     except AgentError as error:
         return replace(server, doubt=str(error))
     if outside := launchers.published(details, port):
-        server = replace(server, url=_url(server.argv, *outside))
+        server = replace(server, url=_url(server.argv, *outside), address=outside[0])
     # Only root may read the process's own variables, and Docker knows most of them.
-    environment = launchers.environment_of(details) | process.environment()
-    _, env = commandline.without_secrets(process.argv(), environment)
+    own = environment.beyond(launchers.environment_of(details) | process.environment(), {})
+    _, env = commandline.without_secrets(process.argv(), own)
     return replace(server, env=env, container=launchers.container_of(process, details))
 
 
@@ -78,7 +116,7 @@ def _url(argv: tuple[str, ...], address: str, port: int) -> str:
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
-def _interpreter(process: Process) -> str:
+def interpreter(process: Process) -> str:
     """Not /proc/PID/exe, which follows the link out of a virtual environment."""
     name = process.argv()[0]
     if "/" in name:

@@ -9,9 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from .. import durable
 from ..errors import AgentError
 from ..hashing import digest
 from ..settings import Launch, ManagedSettings
+from . import containers
 
 GPU_DRIVER = Path("/proc/driver/nvidia")
 RDMA_DEVICES = Path("/dev/infiniband")
@@ -27,6 +29,7 @@ _ALWAYS = (
     "--ulimit=nofile=1048576",
 )
 _KERNEL_CACHES = (".triton", ".tilelang", ".cache/flashinfer")
+_ADOPTED = "adopted-container"
 _HUB = "/root/.cache/huggingface"
 # These would steer the `docker` command itself, and hold no secret.
 _READ_BY_CLIENT = re.compile(r"HOME|PATH|LD_\w+|DOCKER_(HOST|CONTEXT|CONFIG)")
@@ -63,6 +66,20 @@ def server_name(state_folder: Path) -> str:
     """Of the server's container, and of the repository that holds its images."""
     words = re.findall(r"[a-z0-9]+", state_folder.name.lower())[:-1]
     return "-".join(["sparkctl", *words, digest(os.fsencode(state_folder))[:8]])
+
+
+def server_container(state_folder: Path) -> containers.Container | None:
+    """The server's own. Until sparkctl first starts one, that is the one that was adopted."""
+    own, note = containers.find(server_name(state_folder)), state_folder / _ADOPTED
+    if own or not note.exists():
+        return own
+    name, identifier = note.read_text().split()
+    adopted = containers.find(name)
+    return adopted if adopted and adopted.id == identifier else None
+
+
+def note_adopted(state_folder: Path, container: containers.Container) -> None:
+    durable.write(state_folder / _ADOPTED, f"{container.name} {container.id}".encode())
 
 
 def command(verb: str) -> list[str]:

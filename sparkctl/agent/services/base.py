@@ -35,6 +35,9 @@ class Service(ABC):
     def allow_at_boot(self) -> None:  # noqa: B027
         """Undo `keep_down`, if that changed anything."""
 
+    def take_over(self, pid: int) -> None:  # noqa: B027 - a unit knows its own process
+        """Count a server that somebody else started as its latest start."""
+
     @abstractmethod
     def status(self) -> messages.ServiceStatus:
         """Changes nothing. Polled a few times a second during a start."""

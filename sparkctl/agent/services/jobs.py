@@ -51,6 +51,7 @@ _LOG_WRITER = f'trap "" HUP INT TERM; {RUN_SOURCE} || exec cat'
 _ID = re.compile(r"(?:start\.)?(\d+)_(\d+)_(\d+)_([0-9a-f-]+)")
 _LOGIN = re.compile(r"(SSH|SUDO|XDG|DBUS|LC|SPARKCTL)_\w+|LANG\w*|TERM|DISPLAY|MOTD_SHOWN|OLDPWD")
 _FLUSH_SECONDS = 3
+_ADOPTED_LOG_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,22 @@ class Job:
             start.log_path.touch(mode=0o600)
             (self._logs / "latest").unlink(missing_ok=True)
             (self._logs / "latest").symlink_to(start.log_path.name)
+
+    def take_over(self, server: Process) -> None:
+        """Its output stays where it goes, so its log here is what a file held at this moment."""
+        previous = self.latest()
+        start = Start(
+            self._folder, previous.number + 1 if previous else 1, server, procfs.boot_id()
+        )
+        start.record.touch(mode=0o600)
+        output = Path(f"/proc/{server.pid}/fd/1")
+        with suppress(OSError):
+            if output.is_file():
+                self._logs.mkdir(mode=0o700, exist_ok=True)
+                start.log_path.touch(mode=0o600)
+                with output.open("rb") as log:
+                    log.seek(max(output.stat().st_size - _ADOPTED_LOG_BYTES, 0))
+                    start.log_path.write_bytes(log.read(_ADOPTED_LOG_BYTES))
 
     def drop_logs(self, wanted_bytes: int) -> None:
         """Those of earlier starts, and then the latest one's if the disk still has less free."""

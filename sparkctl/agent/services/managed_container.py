@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .. import docker, shell
+from .. import docker, procfs, shell
+from ..discovery import launchers
 from ..docker import options
 from ..errors import AgentError
 from ..messages import ServiceStatus
@@ -58,12 +59,24 @@ class ManagedContainer(Service):
         found = self._missing_mounts()
         if not docker.find_image(image := self._image()):
             found.append(f"its image, {image}, is gone")
-        if container := docker.find(self._name):
+        if container := options.server_container(self._folder):
             found += missing_weights(ContainerProcesses.of(container).everyone)
         return found
 
+    def take_over(self, pid: int) -> None:
+        """The user's container is never removed. Its restart policy would start a second server."""
+        server = procfs.find(pid)
+        identifier = server and launchers.container_id(server)
+        if not identifier:
+            raise AgentError(f"the server, pid {pid}, has ended")
+        container = docker.require(launchers.inspect(identifier)["Name"].lstrip("/"))
+        docker.remove(self._name)
+        options.note_adopted(self._folder, container)
+        if container.restart_policy != "no":
+            docker.set_restart_policy(container, "no")
+
     def status(self) -> ServiceStatus:
-        container = docker.find(self._name)
+        container = options.server_container(self._folder)
         if container is None:
             return ServiceStatus(False, foreign=self._port.foreign(), detail="not started")
         status = ServiceStatus(
@@ -76,18 +89,17 @@ class ManagedContainer(Service):
         return examined(status, lambda: ContainerProcesses.of(container).everyone, self._port)
 
     def stop(self) -> None:
-        container = docker.find(self._name)
+        container = options.server_container(self._folder)
         if container and container.is_up:
             docker.stop(container, self._settings.stop_timeout)
 
     def start(self) -> None:
-        container = docker.find(self._name)
+        container = options.server_container(self._folder)
         if container and container.is_up:
             return
         self._port.require_free()
         memory.make_room(self._settings, self._folder)
-        if container:
-            docker.remove(self._name)
+        docker.remove(self._name)
         script = [_SERVE, self._runtime.python, *self._launch.arguments]
         self._create(self._name, self._image(), script)
         docker.start(docker.require(self._name))
@@ -121,5 +133,5 @@ class ManagedContainer(Service):
             raise AgentError(f"Docker can't make the server's container: {cause or 'no answer'}")
 
     def _log(self, lines: int | None) -> Iterator[bytes]:
-        if container := docker.find(self._name):
+        if container := options.server_container(self._folder):
             yield from docker.log(container, 1, lines)

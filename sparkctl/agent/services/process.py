@@ -50,6 +50,11 @@ class DetachedProcess(Service, Generic[Settings]):
         start = self._job.latest()
         return [*self._line().obstacles(), *missing_weights(start.members() if start else ())]
 
+    def take_over(self, pid: int) -> None:
+        if not (server := procfs.find(pid)):
+            raise AgentError(f"the server, pid {pid}, has ended")
+        self._job.take_over(server)
+
     def status(self) -> ServiceStatus:
         start = self._job.latest()
         if start is None:

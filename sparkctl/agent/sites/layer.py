@@ -38,6 +38,7 @@ class LayerSite(Site):
 
     def __init__(self, runtime: Runtime, state_folder: Path) -> None:
         self._runtime, self._server = runtime, options.server_name(state_folder)
+        self._state_folder = state_folder
         self._folder = state_folder / "layers" / runtime.id
         self._current, self._new, self._old = (
             self._folder / f"{name}.json" for name in ("current", "new", "old")
@@ -102,7 +103,7 @@ class LayerSite(Site):
         remove_as_root(folder, self.layer().image, self._runtime.python)
 
     def served_hashes(self, paths: Sequence[str]) -> dict[str, str | None] | None:
-        container = docker.find(self._server)
+        container = options.server_container(self._state_folder)
         if paths and container and container.state == "running":
             visit = Visit.to_container(container, self._runtime.python)
             with closing(visit), suppress(AgentError):

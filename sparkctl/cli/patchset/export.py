@@ -1,3 +1,4 @@
+from contextlib import AbstractContextManager
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,18 +13,21 @@ from sparkctl.errors import BadInput
 from sparkctl.text import counted
 
 if TYPE_CHECKING:
+    from sparkctl.importer.base import Base
     from sparkctl.patching import Composition
+    from sparkctl.project.playbook import Play
 
 
 class Format(str, Enum):
     MOD = "mod"
     DOCKERFILE = "dockerfile"
     DIFF = "diff"
+    RECIPE = "recipe"
 
 
 Form = Annotated[
     Format,
-    typer.Option("--format", help="A mod folder; that and lines for a Dockerfile; or one diff."),
+    typer.Option("--format", help="A mod folder, that and Dockerfile lines, a diff, or a recipe."),
 ]
 Output = Annotated[
     Path | None,
@@ -31,7 +35,7 @@ Output = Annotated[
         "--output",
         "-o",
         metavar="PATH",
-        help="The mod folder (mods/sparkctl by default), or the diff (standard output).",
+        help="The folder (mods/sparkctl, or export for a recipe), or the diff (standard output).",
     ),
 ]
 PlayName = Annotated[
@@ -67,19 +71,24 @@ def export(
     python: Python = "python3",
     as_json: options.Json = False,
 ) -> None:
-    """Write a release as a mod folder, Dockerfile lines or a diff."""
-    from sparkctl.importer.releases import chosen_recipe, release_for
+    """Write a release as a mod folder, Dockerfile lines, a diff or a launcher's recipe."""
+    from sparkctl.importer.releases import chosen_play, release_for
     from sparkctl.patching import env_warnings
     from sparkctl.project.selection import Selection
+    from sparkctl.release.patches import Patches
 
     if patchsets and (playbook or play):
         raise BadInput("--patchset takes the place of a playbook and its --play")
     selection = Selection(playbook=playbook, hosts=host, inventory=inventory or ())
-    recipe = chosen_recipe(selection, play, patchsets or ())
-    with against.chosen_base(root, vllm, selection, with_sources=False) as base:
-        release = release_for(recipe, base)
+    chosen = chosen_play(selection, play, patchsets or ())
+    chosen_base = against.chosen_base(root, vllm, selection, with_sources=False)
+    if form is Format.RECIPE:
+        _export_recipe(chosen, playbook, chosen_base, output or Path("export"), python, as_json)
+        return
+    with chosen_base as base:
+        release = release_for(Patches.of(chosen, selection.project), base)
     written, text = _export(release, form, output, python)
-    for warning in env_warnings(recipe.env):
+    for warning in env_warnings(chosen.env):
         warn(warning)
     if as_json:
         print_json(_document(release, written, text))
@@ -91,6 +100,32 @@ def export(
         files = counted(len(release.files), "file")
         say(f"Wrote {written}: release {release.id}, {files} of {base.label}", stderr=bool(text))
     _print_exactly(text)
+
+
+def _export_recipe(
+    play: "Play",
+    playbook: Path | None,
+    chosen_base: "AbstractContextManager[Base]",
+    folder: Path,
+    python: str,
+    as_json: bool,
+) -> None:
+    from sparkctl.importer.recipe_export import write_recipe
+    from sparkctl.importer.releases import release_for
+    from sparkctl.release.patches import Patches
+
+    name, release = playbook.stem if playbook else "site", None
+    if play.patchsets:
+        with chosen_base as base:  # the recipe has an `env` of its own
+            release = release_for(Patches.of(play.model_copy(update={"env": {}}), Path()), base)
+    needs = write_recipe(play, name, release, Path(), folder, python)
+    if play.docker_options:
+        warn(f"a recipe can't hold docker_options: {' '.join(play.docker_options)}")
+    command = " ".join(["./run-recipe.sh", name, *needs])
+    if as_json:
+        print_json({"output": str(folder.resolve()), "command": command})
+    else:
+        say(f"Wrote {folder}/. Copy its folders into spark-vllm-docker, and there run: {command}")
 
 
 def _export(

@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../.schemas/inventory.json
 #
 # An Ansible inventory. Every file in this folder is read, so yours can go here.
-# For a running server, `sparkctl doctor --hosts me@spark1,` prints these lines.
+# For a running server, `sparkctl adopt --hosts me@spark1,` writes this file.
 sparks:
   hosts:
     # spark1:
@@ -9,4 +9,3 @@ sparks:
   vars:
     # ansible_user: me
     # vllm_python: /opt/vllm/bin/python
-    # vllm_service: {kind: systemd, unit: vllm}

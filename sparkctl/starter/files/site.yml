@@ -1,8 +1,11 @@
 # yaml-language-server: $schema=../.schemas/playbook.json
 #
-# What every host should serve. With no patch sets, that is vLLM as installed.
-# `sparkctl patchset list` shows the bundled ones; `patchset new` starts yours.
+# What every host should serve. `sparkctl adopt` writes this from a running server
+# or a recipe. With a `model`, sparkctl runs the server itself.
+# `sparkctl patchset list` shows the bundled patch sets; `patchset new` starts yours.
 - hosts: all
+  # model: Qwen/Qwen3-8B
+  # args: {max-model-len: 32768}
   patchsets: []
   env:
     # VLLM_LOGGING_LEVEL: DEBUG

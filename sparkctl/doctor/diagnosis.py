@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, Protocol, TypeVar
 
 from sparkctl.agent import loader
 from sparkctl.agent.discovery.findings import Machine
@@ -13,22 +13,37 @@ from sparkctl.agent.redaction import redact
 from sparkctl.agent.settings import Launch, SystemdSettings
 from sparkctl.agent.survey import Survey
 from sparkctl.doctor import findings
-from sparkctl.doctor.report import Finding, Report
-from sparkctl.doctor.snippet import machine_of
-from sparkctl.doctor.suggest import suggest
+from sparkctl.doctor.findings import Finding, Report
+from sparkctl.doctor.suggestions import machine_of, suggest
 from sparkctl.errors import Exit
 from sparkctl.inventory import Target
 from sparkctl.text import counted
 from sparkctl.transport import check_endpoint, open_pipe
 from sparkctl.transport.client import Client, HostError, Verb
 from sparkctl.transport.connect import transport_of
-from sparkctl.transport.pipe import Unreachable
+from sparkctl.transport.pipe import Endpoint, Unreachable
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _AT_ONCE = 32
-_PATIENCE = 300
+_PATIENCE = 1800
+
+
+class Ask(Protocol):
+    def __call__(self, verb: Verb[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+
+@contextmanager
+def connected(endpoint: Endpoint) -> Iterator[Ask]:
+    """A connection that holds no lease, to a host that need not be in any inventory."""
+    pipe = open_pipe(endpoint, loader.command(endpoint.python, "serve"))
+    with closing(Client(pipe, silence=60, timeout=endpoint.timeout)) as client:
+
+        def ask(verb: Verb[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+            return client.result(verb, client.send(verb, *args, **kwargs), _PATIENCE)
+
+        yield ask
 
 
 def diagnose(targets: Sequence[Target]) -> Iterator[Report]:
@@ -43,40 +58,41 @@ def diagnose(targets: Sequence[Target]) -> Iterator[Report]:
 
 
 def _report(target: Target, targets: Sequence[Target]) -> Report:
-    visit = _Visit(target)
-    found = [replace(each, detail=redact(each.detail, target.secrets)) for each in visit.findings()]
-    if (machine := visit.machine) is None:
-        return Report(target.name, found, met_a_bug=visit.met_a_bug)
+    diagnosis = _Diagnosis(target)
+    found = [
+        replace(each, detail=redact(each.detail, target.secrets)) for each in diagnosis.findings()
+    ]
+    if (machine := diagnosis.machine) is None:
+        return Report(target.name, found, met_a_bug=diagnosis.met_a_bug)
     # One machine may be in the inventory several times, once for each of its servers.
-    setups = [each.launch for each in targets if machine_of(each) == machine_of(target)]
-    servers = [suggest(server, machine.user, setups) for server in machine.servers]
-    return Report(target.name, found, servers, visit.met_a_bug)
+    launches = [each.launch for each in targets if machine_of(each) == machine_of(target)]
+    launches.append(diagnosis.launch)
+    servers = [suggest(server, machine.user, launches) for server in machine.servers]
+    return Report(target.name, found, servers, diagnosis.met_a_bug)
 
 
-class _Visit:
+class _Diagnosis:
     """Unlike a rollout's link, it goes on without an install, and never takes the host."""
 
-    _client: Client
+    _agent: Ask
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._launch = target.launch
+        self.launch = target.launch
         self.machine: Machine | None = None
         self.met_a_bug = False
 
     def findings(self) -> Iterator[Finding]:
-        endpoint = self._target.endpoint
         try:
-            pipe = open_pipe(endpoint, loader.command(endpoint.python, "serve"))
-            with closing(Client(pipe, silence=60, timeout=endpoint.timeout)) as self._client:
-                yield from self._look_round()
+            with connected(self._target.endpoint) as self._agent:
+                yield from self._check_all()
         except (Unreachable, HostError) as error:
             yield Finding("connection", "fail", error.message, error.hint)
 
-    def _look_round(self) -> Iterator[Finding]:
+    def _check_all(self) -> Iterator[Finding]:
         survey, about_vllm = self._survey()
-        folders = [survey.folder] if survey else [self._launch.state_dir]
-        if survey and not _is_in_container(self._launch):
+        folders = [survey.folder] if survey else [self.launch.state_dir]
+        if survey and not _is_in_container(self.launch):
             folders.append(f"{survey.install.root}/vllm")
         machine = self.machine = self._ask(Host.examine, folders)
         way = transport_of(self._target.endpoint)
@@ -85,19 +101,25 @@ class _Visit:
         yield from about_vllm
         yield findings.rights(machine)
         yield findings.disk(machine.folders)
-        if self._launch.service is None:
+        if self.launch.service is None:
             running = counted(len(machine.servers), "vLLM server")
-            yield Finding("service", "warn", f"no vllm_service yet; found {running} running")
+            yield Finding(
+                "service", "warn", f"no release or vllm_service yet; found {running} running"
+            )
         elif survey:
             yield from self._service(survey, machine)
 
     def _survey(self) -> tuple[Survey | None, list[Finding]]:
-        if self._launch.service is None and self._launch.vllm_python == Launch.vllm_python:
-            return None, []
         try:
-            survey = self._ask(Host.open, self._launch)
+            survey = self._ask(Host.open, self.launch, self._target.name)
         except HostError as error:
             return None, [Finding("vllm", "fail", error.message)]
+        if self.launch.service is None and survey.state.committed:
+            self.launch = survey.state.release.launch  # sparkctl runs it, from a play
+        if self.launch.service is None and self.launch.vllm_python == Launch.vllm_python:
+            return None, []
+        if survey.site.error:
+            return None, [Finding("vllm", "fail", survey.site.error)]
         return survey, list(findings.install(survey))
 
     def _service(self, survey: Survey, machine: Machine) -> Iterator[Finding]:
@@ -108,13 +130,13 @@ class _Visit:
             return
         yield findings.service(survey.service)
         # The key is for our server alone, never for a stranger on its port.
-        if survey.service.running and self._launch.listens and not survey.service.foreign:
-            key = self._target.launch.api_key
+        if survey.service.running and self.launch.listens and not survey.service.foreign:
+            key = self.launch.api_key
             headers = {"Authorization": f"Bearer {key}"} if key else {}
             reply = self._ask(Host.http, "/v1/models", None, headers, 30)
-            yield findings.api(reply, self._launch.url, has_key=bool(key))
-        if isinstance(self._launch.service, SystemdSettings):
-            yield self._boot_gate(self._launch.service, f"{survey.folder}/gate", machine.user)
+            yield findings.api(reply, self.launch.url, has_key=bool(key))
+        if isinstance(self.launch.service, SystemdSettings):
+            yield self._boot_gate(self.launch.service, f"{survey.folder}/gate", machine.user)
         if machine.kills_at_logout:
             yield findings.logout()
 
@@ -127,7 +149,7 @@ class _Visit:
 
     def _ask(self, verb: Verb[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            return self._client.result(verb, self._client.send(verb, *args, **kwargs), _PATIENCE)
+            return self._agent(verb, *args, **kwargs)
         except HostError as error:
             self.met_a_bug |= error.exit_code == Exit.BUG
             raise
@@ -137,4 +159,5 @@ def _is_in_container(launch: Launch) -> bool:
     service = launch.service
     if service and service.kind == "command":
         return bool(service.image or service.container)
-    return bool(service and service.kind == "container")
+    is_image = launch.runtime is not None and launch.runtime.image is not None
+    return is_image or bool(service and service.kind == "container")

@@ -1,32 +1,40 @@
 """Turns a server that was found running into inventory variables."""
 
 import posixpath
+import re
 import shlex
+import sys
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import urlsplit
+
+import yaml
 
 from sparkctl.agent.discovery.commandline import flag
 from sparkctl.agent.discovery.findings import Compose, Container, Server
 from sparkctl.agent.redaction import redact
 from sparkctl.agent.settings import Launch
-from sparkctl.doctor.report import Suggestion
+from sparkctl.doctor.findings import Report, Suggestion
+from sparkctl.inventory import Target
 
 # Left undefined, it stops the inventory from loading; a made-up command would stop the server.
 _UNKNOWN_START = "{{ vllm_launch_command }}"
+# sparkrun makes up the middle of the name anew for each launch.
+_SPARKRUN_NAME = re.compile(r"^sparkrun_.+_(solo|head|worker|node_\d+)$")
 _AS_ROOT = "Run doctor again with `-e ansible_become=true`."
 _MOD_NOTE = "Have the launcher run sparkctl's mod folder before any other: see docs/launchers.md."
 
 
-def suggest(server: Server, user: str, setups: Sequence[Launch]) -> Suggestion:
-    """`user` is the one that sparkctl runs as on the host, and `setups` what the inventory says."""
+def suggest(server: Server, user: str, launches: Sequence[Launch]) -> Suggestion:
+    """`user` is the one that sparkctl runs as on the host, and `launches` the inventory's."""
     summary = f"{server.url}: {_style(server)}"
-    if any(_is_described(server, launch) for launch in setups):
+    if any(is_described(server, launch) for launch in launches):
         return Suggestion(summary, {}, [], in_inventory=True)
     if server.doubt:
         return Suggestion(summary, {}, [f"{server.doubt[0].upper()}{server.doubt[1:]}.", _AS_ROOT])
     service, notes = _service(server)
-    variables: dict[str, Any] = _become(server, user)
+    variables: dict[str, Any] = become_for(server, user)
     variables |= {"vllm_python": _literal(server.python), "vllm_url": _literal(server.url)}
     if "VLLM_API_KEY" in server.env:
         variables["vllm_api_key"] = _lookup("VLLM_API_KEY")
@@ -39,7 +47,62 @@ def suggest(server: Server, user: str, setups: Sequence[Launch]) -> Suggestion:
     needed = [name for name in server.env if _lookup(name) in _strings(variables)]
     if needed:
         notes.append(f"Secrets were left out: export {', '.join(needed)} where sparkctl runs.")
+    if not server.is_ours:
+        notes.insert(0, "`sparkctl adopt` takes it over as it runs, with a way back to it.")
     return Suggestion(summary, variables, notes)
+
+
+def inventory_lines(targets: Sequence[Target], reports: Sequence[Report]) -> str:
+    """Empty when there is nothing to add. A host's second server becomes a host of its own."""
+    hosts: dict[str, dict[str, Any]] = {}
+    seen = set()
+    for target, report in zip(targets, reports, strict=True):
+        if not report.servers or machine_of(target) in seen:
+            continue
+        seen.add(machine_of(target))
+        described = any(server.in_inventory for server in report.servers)
+        new = [server for server in report.servers if server.variables]
+        for number, server in enumerate(new, start=1 + described):
+            name = host_name(target.name)
+            name += f"-{number}" * (number > 1)
+            while name in hosts:
+                name += "-again"
+            hosts[name] = connection_of(target, name) | server.variables
+            if number > 1 and "image" in (service := server.variables["vllm_service"]):
+                # By default a machine has one mod folder, which can hold only one release.
+                mod_dir = f"{target.launch.state_dir}/mod-{name}"
+                hosts[name]["vllm_service"] = service | {"mod_dir": mod_dir}
+    if not hosts:
+        return ""
+    return yaml.safe_dump({"all": {"hosts": hosts}}, sort_keys=False, width=sys.maxsize)
+
+
+def machine_of(target: Target) -> tuple[str, int | None]:
+    endpoint = target.endpoint
+    return ("", None) if endpoint.connection == "local" else (endpoint.address, endpoint.port)
+
+
+def connection_of(target: Target, name: str) -> dict[str, Any]:
+    """What it took to reach the host, but for passwords and SSH's own arguments."""
+    endpoint = target.endpoint
+    is_local = endpoint.connection == "local"
+    become = endpoint.become
+    variables = {
+        "ansible_connection": endpoint.connection,
+        "ansible_host": None if is_local or endpoint.address == name else endpoint.address,
+        "ansible_port": endpoint.port,
+        "ansible_user": endpoint.user,
+        "ansible_ssh_private_key_file": endpoint.private_key_file,
+        "ansible_python_interpreter": None if endpoint.python == "python3" else endpoint.python,
+        "ansible_become": bool(become),
+        "ansible_become_user": become.user if become and become.user != "root" else None,
+    }
+    return {key: value for key, value in variables.items() if value}
+
+
+def host_name(given: str) -> str:
+    """For the inventory, from a name such as me@spark1."""
+    return re.sub(r"[^\w.-]", "-", given.rpartition("@")[2], flags=re.ASCII)
 
 
 def _style(server: Server) -> str:
@@ -50,9 +113,11 @@ def _style(server: Server) -> str:
     return f"pid {server.pid} of {server.user}" + ", started by sparkctl" * server.is_ours
 
 
-def _is_described(server: Server, launch: Launch) -> bool:
+def is_described(server: Server, launch: Launch) -> bool:
     """A server on the inventory's port, run in a way that the inventory's kind can manage."""
     service = launch.service
+    if service is None and server.is_ours:
+        return True
     if service is None or urlsplit(server.url).port != urlsplit(launch.url).port:
         return False
     if service.kind == "process":
@@ -61,10 +126,12 @@ def _is_described(server: Server, launch: Launch) -> bool:
         return bool(server.unit and server.unit.name in (service.unit, f"{service.unit}.service"))
     if service.kind == "container":
         return bool(server.container and server.container.name == service.name)
+    if service.kind == "command" and service.container:
+        return bool(server.container and fnmatchcase(server.container.name, service.container))
     return True
 
 
-def _become(server: Server, user: str) -> dict[str, Any]:
+def become_for(server: Server, user: str) -> dict[str, Any]:
     if server.container:
         return {}
     owner = "root" if server.unit and not server.unit.is_user else server.user
@@ -91,20 +158,21 @@ def _service(server: Server) -> tuple[dict[str, Any], list[str]]:
         "command": _literal(_command(server)),
         "cwd": _literal(server.cwd),
     }
-    note = f"Stop it yourself (`kill {server.pid}`) before the first rollout, which starts it anew."
+    note = "With these lines alone, a rollout refuses to stop a server that it did not start."
     return _given(process | {"env": env}), [note] * (not server.is_ours)
 
 
 def _container(server: Server, container: Container) -> tuple[dict[str, Any], list[str]]:
+    pattern = _SPARKRUN_NAME.sub(r"sparkrun_*_\1", container.name)
     service = {
         "kind": "command",
-        "container": _literal(container.name),
+        "container": _literal(pattern),
         "image": _literal(container.image),
     }
     log = {"container_log": _literal(server.output_file or "")}
     if container.compose:
         return _given(service | _compose(container.compose) | log), [_MOD_NOTE]
-    if container.is_throwaway:
+    if container.is_throwaway or pattern != container.name:
         note = "Set vllm_launch_command to the line of shell that starts it."
         return _given(service | {"start": _UNKNOWN_START} | log), [note, _MOD_NOTE]
     service = {"kind": "container", "name": _literal(container.name)}

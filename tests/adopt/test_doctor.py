@@ -4,7 +4,6 @@ import shlex
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import yaml
@@ -16,8 +15,7 @@ from sparkctl.agent.services import make_service
 from sparkctl.agent.sites import make_site
 from sparkctl.agent.store import state_folder
 from sparkctl.doctor import Report, diagnose, findings
-from sparkctl.doctor.snippet import inventory_lines
-from sparkctl.doctor.suggest import suggest
+from sparkctl.doctor.suggestions import inventory_lines, suggest
 from sparkctl.errors import BadInput
 from sparkctl.inventory import load_inventory
 from tests.services.waiting import eventually
@@ -70,12 +68,12 @@ def variables(install, port, tmp_path):
 
 
 @pytest.fixture
-def start(port):
+def start(port, tmp_path):
     """Starts the service of a `Launch`, as a rollout would."""
     started = []
 
     def start(launch):
-        started.append(make_service(launch, state_folder(launch, make_site(launch, Path()).key)))
+        started.append(make_service(launch, state_folder(launch, make_site(launch, tmp_path).key)))
         started[-1].start()
         eventually(lambda: standin.loaded(port))
 
@@ -88,12 +86,13 @@ def test_the_lines_for_a_bare_host_hide_secrets_and_start_the_same_server(
     install, port, tmp_path, start, monkeypatch
 ):
     odd = """{{ lookup('env', 'HOME') }} it's $HOME"""
-    env = {"HF_TOKEN": "hf_hidden", "VLLM_ODD": odd}
+    env = {"HF_TOKEN": "hf_hidden", "ODD": odd}
     flags = ["--load-format", odd]
     bare = ["--hosts", "box,", "-e", "ansible_connection=local"]
     with standin.serving(install, port, *flags, "--api-key", "swordfish", env=env) as server:
         shown = doctor(tmp_path, *bare)
-    assert f"kill {server.pid}" in shown
+    assert f"pid {server.pid}" in shown
+    assert "sparkctl adopt" in shown
     assert "swordfish" not in shown
     assert "hf_hidden" not in shown
     hosts = yaml.safe_load(shown[shown.index("# For inventory") :])["all"]["hosts"]
@@ -102,7 +101,7 @@ def test_the_lines_for_a_bare_host_hide_secrets_and_start_the_same_server(
     monkeypatch.setenv("HF_TOKEN", "hf_new")
     box = target(tmp_path, found | {"sparkctl_state_dir": str(tmp_path / "state")})
     assert shlex.split(box.launch.service.command) == shlex.split(install.command(port, *flags))
-    assert box.launch.service.env["VLLM_ODD"] == odd
+    assert box.launch.service.env["ODD"] == odd
     start(box.launch)
     report = json.loads(doctor(tmp_path, "--json"))["hosts"]["box"]
     states = {each["check"]: each["state"] for each in report["checks"]}
@@ -198,8 +197,8 @@ def test_every_spelling_of_a_secret_flag_is_left_out(flags):
     assert list(env.values()) == [None]
 
 
-def test_only_variables_that_matter_are_kept_and_no_secret_is():
-    given = {"HOME": "/", "HF_TOKEN": "S", "HF_ENDPOINT": "https://u:S@h", "VLLM_MAX_TOKENS": "8"}
+def test_no_secret_among_the_variables_is_kept():
+    given = {"HF_TOKEN": "S", "HF_ENDPOINT": "https://u:S@h", "VLLM_MAX_TOKENS": "8"}
     argv, env = commandline.without_secrets(["s3://u:S@bucket"], given)
     assert env == {"HF_TOKEN": None, "HF_ENDPOINT": None, "VLLM_MAX_TOKENS": "8"}
     assert argv == ("s3://u:<redacted>@bucket",)
@@ -288,8 +287,8 @@ def test_a_server_started_by_exec_keeps_its_folder_and_its_own_variables(tmp_pat
     command = target(tmp_path, found.variables).launch.service.command
     said = subprocess.check_output(command, shell=True, text=True)
     assert said.splitlines() == [str(tmp_path), odd, "left to the container"]
-    assert found.notes == ["Put HF_TOKEN in the container's environment."]
-    [unseen] = suggest(replace(server, cwd="", env={}), "me", []).notes
+    assert found.notes[1:] == ["Put HF_TOKEN in the container's environment."]
+    [_, unseen] = suggest(replace(server, cwd="", env={}), "me", []).notes
     assert "ansible_become" in unseen
 
 
@@ -299,3 +298,10 @@ def test_two_servers_from_images_get_a_mod_folder_each(tmp_path):
     lines = inventory_lines([target(tmp_path, {"ansible_connection": "local"})], [report])
     hosts = yaml.safe_load(lines)["all"]["hosts"].values()
     assert len({make_site(target(tmp_path, host).launch, tmp_path).key for host in hosts}) == 2
+
+
+@pytest.mark.parametrize("rank", ["solo", "node_0", "node_1"])
+def test_sparkruns_container_is_named_so_that_its_next_one_is_found(rank):
+    container = replace(KEPT, name=f"sparkrun_1f2e3d_9a8b_{rank}", runs_server=False)
+    service = suggest(replace(SERVER, container=container), "me", []).variables["vllm_service"]
+    assert (service["kind"], service["container"]) == ("command", f"sparkrun_*_{rank}")
