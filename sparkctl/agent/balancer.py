@@ -12,6 +12,7 @@ from pathlib import Path
 
 from . import durable, shell, wire
 from .errors import AgentError
+from .redaction import redact_output
 
 HOOK_TIMEOUT = 600
 _OWED = "rejoin.json"
@@ -56,4 +57,5 @@ def _run(key: str, commands: Sequence[str], env: Mapping[str, str]) -> None:
         done = shell.run_shell(command, HOOK_TIMEOUT, env)
         if done.exit_code != 0:
             how = "timed out" if done.exit_code is None else f"exited {done.exit_code}"
-            raise AgentError(f"{key}: hook {number} {how}\n{done.output[-2000:]}".strip())
+            output = redact_output(done.output, command)
+            raise AgentError(f"{key}: hook {number} {how}\n{output[-2000:]}".strip())

@@ -36,7 +36,7 @@ _BY_FORM = re.compile(
 )
 # `--flag value`, `'--flag', 'value'`, `NAME=value`, `name: value` and `'name': 'value'`.
 _LABEL = re.compile(r"""(?<![\w-])(?:(--[\w-]+)(?:=|[ \t]+|['"], *)|([\w-]+)['"]?(?:=|:[ \t]*))""")
-_VALUE = re.compile(r"""\[[^\]\n]*\]|'[^'\n]*'|"[^"\n]*"|(?!--)[^\s,'")}]+""")
+_VALUE = re.compile(r"""\[[^\]\n]*\]|'[^'\n]*'|"[^"\n]*"|(?!--)[^\s,'")}]+(?<!;)""")
 _FURTHER_KEY = re.compile(r" +([\w+/][\w.~+/=-]*)(?=[\s'\"]|$)")
 _EVERYDAY_WORDS = ("key", "token", "pass", "auth")
 _REFERENCE = re.compile(r"""['"]?(?:\$[{(]?[A-Z_]|\$[{(]|\{\{|<redacted>|(?i:bearer|basic)\b)""")
@@ -71,6 +71,12 @@ def redact(text: str, known: Iterable[str] = ()) -> str:
             parts += [text[done:start], REDACTED]
         done = max(done, end)
     return "".join(parts) + text[done:]
+
+
+def redact_output(output: str, command: str) -> str:
+    """What a user's command printed, which may quote its own line or credentials from it."""
+    with_arguments = [line.strip() for line in command.splitlines() if " " in line.strip()]
+    return redact(output, [*with_arguments, *secrets_in(command)])
 
 
 def hide(text: str, known: Iterable[str]) -> str:

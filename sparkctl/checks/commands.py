@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from sparkctl.agent.redaction import redact_output
 from sparkctl.checks.config import CommandCheck
 from sparkctl.checks.server import Server
 from sparkctl.checks.verdict import Verdict, failed, one_line, passed
@@ -18,7 +19,8 @@ def run(server: Server, commands: Sequence[CommandCheck]) -> Verdict:
         if result.exit_code is None:
             return failed(CHECK, f"{shown} did not end within {command.timeout:g} s")
         if result.exit_code != 0:
-            last_line = one_line(result.output.strip().rpartition("\n")[2])
+            output = redact_output(result.output, command.run)
+            last_line = one_line(output.strip().rpartition("\n")[2])
             summary = f"{shown} exited with {result.exit_code}: {last_line}".removesuffix(": ")
             return failed(CHECK, summary).showing({"exit_code": result.exit_code})
     return passed(CHECK, f"{counted(len(commands), 'command')} succeeded")

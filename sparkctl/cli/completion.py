@@ -12,11 +12,11 @@ _PLAIN = re.compile(r"\w[\w.@+/-]*")
 
 def hosts(context: typer.Context, incomplete: str) -> list[str]:
     """Completes the last term of a pattern."""
-    from sparkctl.inventory import names_at_hand
+    from sparkctl.inventory import readable_names
 
     options = [option.name or "" for option in context.command.params if "-i" in option.opts]
     sources = [source for option in options for source in context.params.get(option) or ()]
-    names = names_at_hand(sources, Path())
+    names = readable_names(sources, Path())
     earlier = re.sub(r"[^,:&!]*$", "", incomplete)
     return [earlier + name for name in _starting(incomplete.removeprefix(earlier), names)]
 

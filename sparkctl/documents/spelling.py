@@ -11,7 +11,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"Did you mean {by_folded[close[0]]!r}?" if close else ""
 
 
-def one_slip_apart(word: str, other: str) -> bool:
+def one_typo_apart(word: str, other: str) -> bool:
     """Whether one letter added, dropped or changed, or two swapped, makes the words equal."""
     pairs = enumerate(zip(word, other, strict=False))
     start = next((i for i, (a, b) in pairs if a != b), min(len(word), len(other)))

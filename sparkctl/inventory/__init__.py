@@ -1,14 +1,13 @@
 """Ansible's files and patterns in, typed hosts out."""
 
-from sparkctl.inventory.host import Host
+from sparkctl.inventory.host import Host, Target
 from sparkctl.inventory.inventory import (
     Inventory,
     has_own_inventory,
     is_host_list,
     load_inventory,
-    names_at_hand,
+    readable_names,
 )
-from sparkctl.inventory.target import Target
 
 __all__ = [
     "Host",
@@ -17,5 +16,5 @@ __all__ = [
     "has_own_inventory",
     "is_host_list",
     "load_inventory",
-    "names_at_hand",
+    "readable_names",
 ]

@@ -40,11 +40,11 @@ def run_tool(
     except OSError as error:
         raise place.error(f"{argv[0]} can't be run: {error.strerror}") from error
     if done.returncode:
-        raise place.error(f"{argv[0]} could not read {why}", _complaints(done.stderr))
+        raise place.error(f"{argv[0]} could not read {why}", _error_lines(done.stderr))
     return done.stdout.decode(errors="replace")
 
 
-def _complaints(stderr: bytes) -> str:
+def _error_lines(stderr: bytes) -> str:
     """Ansible's own messages, without the excerpts of files that it sets between them."""
     text = stderr.decode(errors="replace")
     if script_said := re.search(r"(?m)^Standard error from inventory script:\n(.+\n){1,20}", text):

@@ -22,7 +22,7 @@ class Group:
 
 
 @dataclass
-class Member:
+class DeclaredHost:
     place: Place
     vars: Table = field(default_factory=Table)
     groups: set[str] = field(default_factory=set)
@@ -32,7 +32,7 @@ class Graph:
     def __init__(self, *, deep: bool = False) -> None:
         self.deep = deep
         self.groups: dict[str, Group] = {}
-        self.hosts: dict[str, Member] = {}
+        self.hosts: dict[str, DeclaredHost] = {}
         for name in ("all", "ungrouped"):
             self.add_group(name, Place("the inventory"))
         self.add_child("all", "ungrouped", Place("the inventory"))
@@ -46,12 +46,14 @@ class Graph:
         self.groups[parent].children.setdefault(child)
         self.groups[child].parents.setdefault(parent, place)
 
-    def add_host(self, name: str, group: str, place: Place, port: int | None = None) -> Member:
+    def add_host(
+        self, name: str, group: str, place: Place, port: int | None = None
+    ) -> DeclaredHost:
         if name not in self.hosts:
             check_name(name, place)
             if len(self.hosts) == MAX_HOSTS:
                 raise place.error(f"past the limit of {MAX_HOSTS:,} hosts")
-            self.hosts[name] = Member(place)
+            self.hosts[name] = DeclaredHost(place)
             if port:  # as in Ansible, only a host's first mention sets its port
                 self.hosts[name].vars.put("ansible_port", port, place)
         self.groups[group].hosts.setdefault(name)
@@ -67,7 +69,7 @@ class Graph:
             except (TypeError, ValueError, OverflowError):
                 raise variables.places[key].error(f"{key} should be a whole number") from None
 
-    def settle(self) -> None:
+    def finish(self) -> None:
         """Once every source is read: hang loose groups from `all`, and fill `ungrouped`."""
         for group in self.groups.values():
             if group.name != "all" and not group.parents:

@@ -14,13 +14,12 @@ from sparkctl.errors import BadInput
 from sparkctl.inventory import connection, patterns, serving
 from sparkctl.inventory.config import Config, read_config
 from sparkctl.inventory.dynamic import NeedsAnsible, read_with_ansible
-from sparkctl.inventory.graph import Graph, Member
-from sparkctl.inventory.host import Host
+from sparkctl.inventory.graph import DeclaredHost, Graph
+from sparkctl.inventory.host import Host, Target
 from sparkctl.inventory.listing import shown_vars
 from sparkctl.inventory.precedence import Precedence
-from sparkctl.inventory.scope import LazyMapping, Scope, Surroundings
+from sparkctl.inventory.scope import LazyMapping, Scope, SharedContext
 from sparkctl.inventory.sources import default_sources, is_inline, own_sources, read_source
-from sparkctl.inventory.target import Target
 from sparkctl.inventory.vault import Vault
 
 
@@ -48,7 +47,7 @@ def load_inventory(
     except NeedsAnsible as need:
         graph = read_with_ansible(sources, need, project, playbook_dir, config.ignored)
         roots, playbook_roots = [], []
-    graph.settle()
+    graph.finish()
     precedence = Precedence(graph, roots, playbook_roots, extra_vars, vault)
     return Inventory(graph, precedence, project, playbook_dir, vault, config)
 
@@ -71,7 +70,7 @@ def has_own_inventory(project: Path) -> bool:
     return bool(own_sources(project, read_config(project)))
 
 
-def names_at_hand(sources: Sequence[str], project: Path) -> list[str]:
+def readable_names(sources: Sequence[str], project: Path) -> list[str]:
     """The groups and hosts that can be read without running a script or opening a vault."""
     graph = Graph()
     with contextlib.suppress(BadInput, NeedsAnsible):
@@ -100,9 +99,9 @@ class Inventory:
         serving.check_spelling(self.hosts.values())
         groups = LazyMapping(graph.groups, graph.members)
         hostvars = LazyMapping(self.hosts, lambda name: self._scope(self.hosts[name]).visible)
-        around = Surroundings(project, playbook_dir, vault, config.defaults, groups, hostvars)
-        self._scope = functools.cache(lambda host: Scope(host, around))
-        self._sound_clusters: set[str] = set()
+        shared = SharedContext(project, playbook_dir, vault, config.defaults, groups, hostvars)
+        self._scope = functools.cache(lambda host: Scope(host, shared))
+        self._checked_clusters: set[str] = set()
 
     def select(self, pattern: str, *, allow_empty: bool = False) -> list[Host]:
         """The hosts that match, in Ansible's order. A term that names nothing is `BadInput`."""
@@ -119,9 +118,9 @@ class Inventory:
 
     def target(self, host: Host) -> Target:
         scope, cluster = self._scope(host), self.cluster_of(host)
-        if cluster and cluster not in self._sound_clusters:
+        if cluster and cluster not in self._checked_clusters:
             serving.check_cluster(cluster, self._clusters.get(cluster, [scope]))
-            self._sound_clusters.add(cluster)
+            self._checked_clusters.add(cluster)
         endpoint, launch = connection.endpoint(scope), serving.launch(scope)
         become_password = endpoint.become.password if endpoint.become else None
         secrets = [launch.api_key, endpoint.password, become_password, *scope.decrypted]
@@ -152,7 +151,7 @@ class Inventory:
 
     def _localhost(self, name: str) -> Host:
         """As in Ansible, it exists for a pattern that names it, and belongs to no group."""
-        member = Member(Place("the implicit localhost"), groups={"all"})
+        member = DeclaredHost(Place("the implicit localhost"), groups={"all"})
         member.vars.put("ansible_connection", "local", member.place)
         member.vars.put("ansible_python_interpreter", sys.executable, member.place)
         return self._precedence.host(name, member)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sparkctl.documents import Place, Table
-from sparkctl.inventory.graph import Graph, Member
+from sparkctl.inventory.graph import DeclaredHost, Graph
 from sparkctl.inventory.host import Host
 from sparkctl.inventory.sources import YAML_SUFFIXES, names_in, walk
 from sparkctl.inventory.vault import Vault, parse_variables
@@ -38,7 +38,7 @@ class Precedence:
         self._extra = self._merge(_extra(each, vault) for each in extra_vars if each.strip())
         self._inherited = functools.cache(self._inherit)
 
-    def host(self, name: str, member: Member) -> Host:
+    def host(self, name: str, member: DeclaredHost) -> Host:
         groups, inherited = self._inherited(frozenset(member.groups))
         files = self._from_files("host_vars", [name])
         variables = self._merge([inherited, member.vars, *files, self._extra])
@@ -81,11 +81,11 @@ class _VarsFolder:
     def _tables(self, name: str) -> list[Table]:
         # As in Ansible, the first spelling that exists is the only one read.
         entry = next((name + end for end in _SUFFIXES if name + end in self._entries), None)
-        paths = walk(self._path / entry, _is_clutter) if entry else ()
+        paths = walk(self._path / entry, _is_ignored) if entry else ()
         return [_variables(self._vault.read(path), str(path)) for path in paths]
 
 
-def _is_clutter(path: Path) -> bool:
+def _is_ignored(path: Path) -> bool:
     allowed = ("",) if os.path.isdir(path) else _SUFFIXES
     return path.name.startswith(".") or path.name.endswith("~") or path.suffix not in allowed
 

@@ -38,7 +38,7 @@ class LazyMapping(Mapping[str, Any]):
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class SharedContext:
     """What all the hosts of an inventory share."""
 
     project: Path
@@ -54,16 +54,16 @@ class _Undefined(BadInput):
 
 
 class Scope:
-    def __init__(self, host: Host, surroundings: Surroundings) -> None:
+    def __init__(self, host: Host, shared: SharedContext) -> None:
         self.host = host
         self.decrypted: list[str] = []
-        self._around = surroundings
+        self._shared = shared
         self._rendered: dict[str, Any] = {}
         self._rendering: list[str] = []
 
     def find(self, *spellings: str) -> str | None:
         """The spelling that counts: as in Ansible, the last of them that is set."""
-        for variables in (self.host.vars, self._around.defaults):
+        for variables in (self.host.vars, self._shared.defaults):
             for name in reversed(spellings):
                 if variables.get(name) is not None:
                     return name
@@ -127,12 +127,12 @@ class Scope:
             "inventory_hostname_short": self.host.name.partition(".")[0],
             "inventory_file": source,
             "inventory_dir": os.path.dirname(source),
-            "playbook_dir": os.path.abspath(self._around.playbook_dir),
+            "playbook_dir": os.path.abspath(self._shared.playbook_dir),
             "ansible_playbook_python": sys.executable,
             "group_names": list(self.host.groups),
-            "groups": self._around.groups,
-            "hostvars": self._around.hostvars,
-            "lookup": lambda *terms, **options: lookup(self._around.project, *terms, **options),
+            "groups": self._shared.groups,
+            "hostvars": self._shared.hostvars,
+            "lookup": lambda *terms, **options: lookup(self._shared.project, *terms, **options),
         }
         if "ansible_host" not in self.host.vars:
             own["ansible_host"] = self.host.name
@@ -140,8 +140,8 @@ class Scope:
         return LazyMapping(names, lambda name: own[name] if name in own else self._or_missing(name))
 
     def _holder(self, name: str) -> Table:
-        from_config = self.host.vars.get(name) is None and name in self._around.defaults
-        return self._around.defaults if from_config else self.host.vars
+        from_config = self.host.vars.get(name) is None and name in self._shared.defaults
+        return self._shared.defaults if from_config else self.host.vars
 
     def _or_missing(self, name: str) -> Any:
         from sparkctl.inventory.templates import Missing
@@ -163,7 +163,7 @@ class Scope:
                 items.add(self._render(item, value.places[index]), value.places[index])
             return items
         if isinstance(value, Encrypted):
-            self.decrypted.append(self._around.vault.decrypt(value.text, place))
+            self.decrypted.append(self._shared.vault.decrypt(value.text, place))
             return self.decrypted[-1]
         if isinstance(value, str) and not isinstance(value, Unsafe) and JINJA.search(value):
             return self._evaluate(value, place)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from sparkctl.agent.redaction import secrets_in, secrets_of
 from sparkctl.agent.settings import Launch, ServiceSettings
 from sparkctl.documents import Environment, Place, Table, parse_yaml, suggestion, validate
-from sparkctl.documents.spelling import one_slip_apart
+from sparkctl.documents.spelling import one_typo_apart
 from sparkctl.inventory.host import Host
 from sparkctl.inventory.scope import Scope
 from sparkctl.inventory.variables import Rank, StartOrder, Variables
@@ -86,7 +86,7 @@ def check_spelling(hosts: Iterable[Host]) -> None:
     """Refuse a near miss of one of our variables, unless that is set too or a template uses it."""
     for host in hosts:
         for name in host.vars:
-            meant = _meant(name)
+            meant = _intended_name(name)
             if meant is None or meant in host.vars:
                 continue
             if not re.search(rf"\{{[{{%][^}}]*\b{re.escape(name)}\b", str(host.vars)):
@@ -95,7 +95,7 @@ def check_spelling(hosts: Iterable[Host]) -> None:
 
 
 @functools.cache
-def _meant(name: object) -> str | None:
+def _intended_name(name: object) -> str | None:
     if name in VARIABLES:
         return None
     folded = re.sub("[-_]", "", str(name).lower())
@@ -104,7 +104,7 @@ def _meant(name: object) -> str | None:
         prefix, _, suffix = real.partition("_")
         suffix = suffix.replace("_", "")
         # One slip in the prefix makes other people's names, such as llm_url and vlm_api_key.
-        if rest != folded and one_slip_apart(rest, suffix):
+        if rest != folded and one_typo_apart(rest, suffix):
             return real
         if folded.endswith(suffix) and sorted(folded) == sorted(prefix + suffix):
             return real

@@ -7,10 +7,11 @@ from typing import Any
 
 import pydantic
 
+from sparkctl.agent.redaction import secrets_of
 from sparkctl.agent.state import Release
 from sparkctl.checks import Expectation
 from sparkctl.errors import BadInput, Refused
-from sparkctl.patching import Composition, PatchSet, Tree, compose, env_warnings, find_patchset
+from sparkctl.patching import Composition, PatchSet, Tree, compose, find_patchset
 from sparkctl.patching.trial import added_to
 from sparkctl.project.playbook import Play
 
@@ -53,7 +54,7 @@ class Patches(pydantic.BaseModel, frozen=True):
 
     @property
     def secrets(self) -> list[str]:
-        return [value for name, value in self.env.items() if env_warnings({name: value})]
+        return [secret for variable in self.env.items() for secret in secrets_of(*variable)]
 
     def plus(self, *added: PatchSet) -> "Patches":
         return self.changed(patchsets=added_to(self.patchsets, added))

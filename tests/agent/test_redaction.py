@@ -1,5 +1,7 @@
 import pytest
 
+from sparkctl.agent import balancer
+from sparkctl.agent.errors import AgentError
 from sparkctl.agent.redaction import is_secret, redact, secrets_in, secrets_of
 
 SECRET_NAMES = [
@@ -87,3 +89,12 @@ def test_known_secrets_are_hidden_without_a_label():
     assert hidden == "<redacted>, x<redacted>x, <redacted>"
     assert is_secret("VLLM_API_KEY", "1234")
     assert redact("password=1234", ["1234"]) == "password=<redacted>"
+
+
+@pytest.mark.parametrize(
+    "hook", ["LB_TOKEN=sesame; echo denied $LB_TOKEN; false", "cat /proc/$$/cmdline; false sesame"]
+)
+def test_a_failing_hook_gives_away_neither_its_line_nor_its_credentials(tmp_path, hook):
+    with pytest.raises(AgentError, match="before_stop: hook 2 exited 1") as caught:
+        balancer.leave(tmp_path, balancer.Hooks(("true", hook), (), {}, 1), "release")
+    assert "sesame" not in str(caught.value)

@@ -49,6 +49,7 @@ def test_commands(server):
     server.serve()
     assert summary("true") == "1 command succeeded"
     assert summary("echo a; echo b; exit 3") == "command 1 exited with 3: b"
+    assert summary("MY_TOKEN=sesame; echo $MY_TOKEN; exit 3").endswith("3: <redacted>")
     assert summary("sleep 600", timeout=0.05) == "command 1 did not end within 0.05 s"
 
 
