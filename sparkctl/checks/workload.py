@@ -83,11 +83,11 @@ def load_workload(path: Path) -> Workload:
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     try:
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        with path.open(encoding="utf-8", errors="surrogateescape") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
                     raise BadInput(f"{path}:{number}: longer than {MAX_LINE >> 20} MiB", _FORM)
-                if line.strip():
+                if line := line.lstrip("\ufeff").strip():  # `cat` leaves marks in mid-file
                     yield number, line
     except OSError as error:
         raise BadInput(f"{path}: can't be read: {error.strerror}") from error
