@@ -25,7 +25,7 @@ from sparkctl.commands.status import (
     read_log,
     read_status,
 )
-from sparkctl.commands.verify import verify_fleet
+from sparkctl.commands.verify import Depth, verify_fleet
 from sparkctl.deploy.planning import Options
 from sparkctl.deploy.results import Event, HostReport, Report
 from sparkctl.deploy.run import Observer, Run
@@ -114,10 +114,12 @@ def rollout(
     return run.report
 
 
-def verify(selection: Selection = _EVERYTHING, *, observer: Observer | None = None) -> Report:
+def verify(
+    selection: Selection = _EVERYTHING, *, depth: Depth = "light", observer: Observer | None = None
+) -> Report:
     run = Run("verify", selection, observer)
     with recorded(run):
-        verify_fleet(run)
+        verify_fleet(run, depth)
     return run.report
 
 

@@ -46,6 +46,8 @@ class Evidence(Record):
     """By the name of the sample's field."""
     breakdown: Verdict | None = None
     """On `health`, if the server died meanwhile."""
+    unconfirmed: tuple[str, ...] = ()
+    """The patch sets for which `logs` had no line to look for."""
     verdicts: tuple[Verdict, ...] = ()
 
     @classmethod

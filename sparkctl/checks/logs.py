@@ -55,13 +55,16 @@ def run(
 ) -> Verdict:
     """What `confirmed` names has been seen in this start's log, which may be gone by now."""
     server.progress("searching the log")
+    found = search(server, config, expectations, confirmed)
     settled = [
-        each.patchset for each in expectations if each.patchset in confirmed and each.confirm
+        each.patchset
+        for each in expectations
+        if each.patchset in confirmed and not found.keys() >= set(each.confirm)
     ]
     still_open = [
         replace(each, confirm=()) if each.patchset in settled else each for each in expectations
     ]
-    verdict = judge(still_open, search(server, config, still_open))
+    verdict = judge(still_open, found)
     if verdict.blocking or not settled:
         return verdict
     earlier = f"{', '.join(settled)}: confirmed earlier for this start"
@@ -71,17 +74,23 @@ def run(
 
 
 def search(
-    server: Server, config: LogsConfig, expectations: Sequence[Expectation]
+    server: Server,
+    config: LogsConfig,
+    expectations: Sequence[Expectation],
+    confirmed: Collection[str],
 ) -> dict[str, str]:
     """For each pattern that any rank has logged in this start, the first such line."""
     confirm = {pattern for each in expectations for pattern in each.confirm}
     forbid = {pattern for each in expectations for pattern in each.forbid}
+    awaited = {
+        line for each in expectations if each.patchset not in confirmed for line in each.confirm
+    }
     deadline = time.monotonic() + config.timeout
     found: dict[str, str] = {}
     while wanted := sorted((confirm | forbid) - found.keys()):
         for matches in server.search_log(wanted).values():
             found = {pattern: lines[0] for pattern, lines in matches.items() if lines} | found
-        if confirm <= found.keys() or forbid & found.keys() or time.monotonic() >= deadline:
+        if awaited <= found.keys() or forbid & found.keys() or time.monotonic() >= deadline:
             break
         server.sleep(min(0.5, config.timeout))
     return found

@@ -157,10 +157,14 @@ def verify(
     *,
     full: bool = False,
     workload: Workload | None = None,
-    confirmed: Collection[str] = (),
+    same_start: bool = False,
     on_verdict: Listener = lambda _: None,
 ) -> Judgement:
-    """Hold a running server to the evidence of its commit. Only what was accepted then may fail."""
+    """Hold a running server to the evidence of its commit. Only what was accepted then may fail.
+
+    `same_start` says that its process is the one that was proved then.
+    """
+    confirmed = _confirmed(stored, expectations) if stored and same_start else ()
     accepted = [each.check for each in _probes(stored.verdicts if stored else ()) if each.accepted]
 
     def ruling(probe: Verdict) -> Verdict:
@@ -181,6 +185,13 @@ def verify(
     for verdict in judgement.verdicts:
         on_verdict(verdict)
     return judgement
+
+
+def _confirmed(stored: Evidence, expectations: Sequence[Expectation]) -> Collection[str]:
+    """The patch sets whose lines were found in the log at the commit."""
+    if not any((each.check, each.outcome) == (logs.CHECK, "pass") for each in stored.verdicts):
+        return ()
+    return {each.patchset for each in expectations} - set(stored.unconfirmed)
 
 
 def _probes(verdicts: Sequence[Verdict]) -> list[Verdict]:
@@ -230,7 +241,9 @@ def _run(
         breakdown = watched.explain(failure)
     verdicts = summed_up([*map(ruling, probes)], comparable(scope, evidence, baseline))
     verdicts += filter(None, [breakdown])
-    return Judgement(tuple(verdicts), evidence.but(breakdown=breakdown, verdicts=tuple(verdicts)))
+    waived = tuple(each.patchset for each in expectations if not each.confirm)
+    evidence = evidence.but(breakdown=breakdown, verdicts=tuple(verdicts), unconfirmed=waived)
+    return Judgement(evidence.verdicts, evidence)
 
 
 def _own_checks(client: Client, scope: Scope, first_metrics: Metrics | None) -> Iterator[Verdict]:

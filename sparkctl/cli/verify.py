@@ -7,11 +7,13 @@ import typer
 
 from sparkctl.cli import options
 from sparkctl.cli.selecting import selection
-from sparkctl.errors import Exit, SparkctlError
+from sparkctl.errors import BadInput, Exit, SparkctlError
 
 if TYPE_CHECKING:
     from sparkctl.cli.views.progress import View
 
+Full = Annotated[bool, typer.Option("--full", help="Run the whole proof, as a rollout does.")]
+Files = Annotated[bool, typer.Option("--files", help="Send the server no request.")]
 Textfile = Annotated[
     Path | None,
     typer.Option("--textfile", metavar="FILE.prom", help="Write metrics for the node exporter."),
@@ -23,6 +25,8 @@ def verify(
     hosts: options.Hosts = None,
     inventory: options.Inventory = None,
     extra_vars: options.ExtraVars = None,
+    full: Full = False,
+    files: Files = False,
     textfile: Textfile = None,
     page: options.Page = None,
     forks: options.Forks = None,
@@ -31,16 +35,19 @@ def verify(
 ) -> None:
     """Prove that each host serves the playbook's release.
 
-    It compares the files with the playbook and the process with the files, then runs the checks.
-    Changes nothing.
+    It compares the files with the playbook and the process with the files, then runs the
+    light checks. Changes nothing.
     """
     from sparkctl import api
     from sparkctl.cli.views.run import ReportOptions, export, run_and_report
 
+    if full and files:
+        raise BadInput("--full and --files can't be used together")
     chosen = selection(playbook, hosts, inventory, extra_vars, forks)
+    prove = partial(api.verify, chosen, depth="full" if full else "files" if files else "light")
     reporting = ReportOptions(verbose=verbose, as_json=as_json, page=page)
     if textfile is None:
-        run_and_report(lambda view: api.verify(chosen, observer=view), reporting, brief=True)
+        run_and_report(lambda view: prove(observer=view), reporting, brief=True)
     from sparkctl.report.files import TEXTFILE, Destination
     from sparkctl.report.metrics import metrics_without_report
 
@@ -49,7 +56,7 @@ def verify(
 
     def run(view: "View") -> api.Report:
         try:
-            return api.verify(chosen, observer=view)
+            return prove(observer=view)
         except Exception as error:  # the last success must not stand while the playbook is broken
             exit_code = error.exit_code if isinstance(error, SparkctlError) else Exit.BUG
             export(metrics, metrics_without_report(exit_code, time.time(), labels))

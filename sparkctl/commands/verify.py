@@ -1,6 +1,8 @@
 """`verify`: the host against the playbook, the process against the files, then the checks."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Literal
 
 from sparkctl import checks
 from sparkctl.checks import Verdict
@@ -15,20 +17,23 @@ from sparkctl.deploy.run import Run
 from sparkctl.deploy.server import running_server
 from sparkctl.deploy.unit import Unit, stored_evidence
 from sparkctl.project.selection import planned_units
-from sparkctl.release.drift import Drift, staleness
+from sparkctl.release.drift import Drift, staleness, was_checked
 from sparkctl.release.transition import Transition
 from sparkctl.text import counted
+
+Depth = Literal["files", "light", "full"]
+"""No request at all, a few short ones, or the whole proof."""
 
 _ROLL_OUT = "`sparkctl rollout` puts that right."
 
 
-def verify_fleet(run: Run) -> None:
-    planner = Planner(Options(dry_run=True))
+def verify_fleet(run: Run, depth: Depth) -> None:
+    verify = partial(_verify, planner=Planner(Options(dry_run=True)), depth=depth)
     with fleet_of(planned_units(run.selection), run) as fleet:
-        fleet.each(lambda unit: _verify(unit, planner), after=[Unit.connect, refuse_unsettled])
+        fleet.each(verify, after=[Unit.connect, refuse_unsettled])
 
 
-def _verify(unit: Unit, planner: Planner) -> None:
+def _verify(unit: Unit, planner: Planner, depth: Depth) -> None:
     assert unit.spec
     unit.begin("verify", "comparing files")
     hosts = planner.compose(unit, unit.spec)
@@ -38,9 +43,11 @@ def _verify(unit: Unit, planner: Planner) -> None:
         link.report.reason, link.report.removes = "", []
         for verdict in verdicts[link.name]:
             unit.record(verdict, link)
-    if all(link.survey.service.running and not link.survey.service.foreign for link in unit.links):
+    services = [link.survey.service for link in unit.links]
+    if depth != "files" and all(each.running and not each.foreign for each in services):
         has_release = not any(files.blocking for files, _ in verdicts.values())
-        verdicts[unit.head.name] += _run_checks(unit, plan.expectations if has_release else [])
+        expected = plan.expectations if has_release else []
+        verdicts[unit.head.name] += _run_checks(unit, expected, full=depth == "full")
     blocking = {host: [it for it in found if it.blocking] for host, found in verdicts.items()}
     for host in filter(blocking.get, blocking):
         unit.run.record_error(host, "verify", CheckFailed.of(*blocking[host]))
@@ -81,7 +88,7 @@ def _process(link: Link) -> Verdict:
     return passed("process", "it runs on the files that are there")
 
 
-def _run_checks(unit: Unit, expected: Sequence[checks.Expectation]) -> list[Verdict]:
+def _run_checks(unit: Unit, expected: Sequence[checks.Expectation], *, full: bool) -> list[Verdict]:
     server, config, head = running_server(unit), unit.play.checks, unit.head
     unit.begin("check", "checking")
     checks.preflight(server, config)
@@ -92,4 +99,15 @@ def _run_checks(unit: Unit, expected: Sequence[checks.Expectation]) -> list[Verd
     record = None if Drift.of(head.survey).upgraded else head.survey.state.committed
     baseline = stored_evidence(head, record)
     head.report.baseline = list(baseline.verdicts) if baseline else []
-    return [*checks.verify(server, config, expected, baseline, on_verdict=unit.record).verdicts]
+    same_start = all(was_checked(link.survey) for link in unit.links)
+    judgement = checks.verify(
+        server,
+        config,
+        expected,
+        baseline,
+        full=full,
+        workload=unit.workload,
+        same_start=same_start,
+        on_verdict=unit.record,
+    )
+    return [*judgement.verdicts]

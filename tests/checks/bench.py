@@ -64,11 +64,15 @@ class Intercepted(Replaying):
         pass
 
 
-def only_probes(*names, **more):
+def switches(*names, **more):
     """A playbook's `checks:` with just those probes."""
     off = {name: False for name in SWITCHES if name not in names}
     unused = {check: False for check in COMPARED if not any(n.startswith(check) for n in names)}
-    return ChecksConfig.model_validate({"logs": False, **unused, **off, **more})
+    return {"logs": False, **unused, **off, **more}
+
+
+def only_probes(*names, **more):
+    return ChecksConfig.model_validate(switches(*names, **more))
 
 
 def verdict_of(server, config, baseline=None, expectations=(), **options):
