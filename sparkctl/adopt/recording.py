@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from sparkctl.agent.host import Host
+from sparkctl.agent.settings import Launch
 from sparkctl.agent.state import Change
 from sparkctl.deploy import building
 from sparkctl.deploy.fleet import fleet_of
+from sparkctl.deploy.images import ImageSupply
 from sparkctl.deploy.link import Link
 from sparkctl.deploy.planning import refuse_unaccounted, refuse_unlike_ranks
 from sparkctl.deploy.recovery import refuse_unsettled
@@ -52,16 +54,33 @@ def _prepare(unit: Unit, running: Mapping[str, Running]) -> dict[str, Transition
     unit.connect()
     refuse_unsettled(unit)
     unit.hold()
-    ways = unit.by_host(lambda link: _transition(unit, link, running[link.name]))
+    launches = _built(unit)
+    ways = unit.by_host(lambda it: _transition(unit, it, launches[it.name], running[it.name]))
     refuse_unlike_ranks(ways)
     return ways
 
 
-def _transition(unit: Unit, link: Link, running: Running) -> Transition:
+def _built(unit: Unit) -> Mapping[str, Launch]:
+    """With the very image that rank 0 runs, which other ranks get from it if they lack it."""
     assert unit.spec
-    launch, patches = unit.spec.launches[link.name], unit.spec.patches
-    if launch.runtime:
-        launch = building.build_runtime(link, launch, {})
+    launches = unit.spec.launches
+    if not (wanted := launches[unit.head.name].runtime) or not wanted.image:
+        return launches
+    if not (image := unit.head.call(Host.look_for_image, wanted.image, "")):
+        raise Refused(f"{unit.head.name} no longer has the image {wanted.image}")
+    runtime, supply = replace(wanted, digest=image.pin), ImageSupply(upgrade=False)
+    supply.add_hosts(unit.links)
+
+    def build(link: Link) -> Launch:
+        launch = replace(launches[link.name], runtime=runtime)
+        supply.provide(link, launch)
+        return building.build_runtime(link, launch, {})
+
+    return unit.by_host(build)
+
+
+def _transition(unit: Unit, link: Link, launch: Launch, running: Running) -> Transition:
+    assert unit.spec
     if running.lacks_weights:
         building.fetch_model(link, launch, unit.spec)
     install = install_for(link, launch)
@@ -71,6 +90,7 @@ def _transition(unit: Unit, link: Link, running: Running) -> Transition:
             f"sparkctl has patched {min(unknown)} here, in an earlier release",
             "Stop the server, and roll that play out again.",
         )
+    patches = unit.spec.patches
     composition = patches.compose(_Unpatched(link, install, running.originals))
     if failed := [each for each in composition.outcomes if each.state != "applies"]:
         raise Refused(f"the changes in its files make no sound patch set: {failed[0].detail}")

@@ -50,6 +50,10 @@ def grouped_into_servers(found: Sequence[Found]) -> list[list[Found]]:
             )
         if len({(bool(each.server.unit), bool(each.server.container)) for each in ranks}) > 1:
             raise Refused(f"the ranks of {ranks[0].name} are not all started in the same way")
+        edits = [{(path, edit.new) for path, edit in it.reading.edits.items()} for it in ranks]
+        if differing := {path for other in edits for path, _ in other ^ edits[0]}:
+            hint = "A release has the same files on every rank. Make them alike, and adopt again."
+            raise Refused(f"the ranks of {ranks[0].name} differ in {listed(differing)}", hint)
     return list(servers.values())
 
 

@@ -20,10 +20,10 @@ ENV = {"VLLM_OWN": "1", "MY_OWN": "it's {{ odd }} $HOME", "PYTORCH_ODD": "a:b"}
 
 
 class ByHand:
-    def __init__(self, lab):
+    def __init__(self, lab, name="box"):
         self.lab, self.port = lab, standin.free_port()
-        self.install = standin.install(lab.folder / "venv")
-        self.cwd = lab.folder / "somewhere"
+        self.install = standin.install(lab.folder / name)
+        self.cwd = lab.folder / name / "somewhere"
         self.cwd.mkdir()
         self.connection = {
             "ansible_connection": "local",
@@ -43,7 +43,7 @@ class ByHand:
             stdout=subprocess.DEVNULL,
             preexec_fn=os.setpgrp,
         )
-        wait_for(lambda: standin.loaded(self.port) or self.process.poll())
+        wait_for(lambda: "--headless" in flags or standin.loaded(self.port) or self.process.poll())
         assert self.process.poll() is None
 
     def adopt(self, *more, expect=0):
@@ -177,3 +177,22 @@ def test_a_refusal_leaves_the_project_as_it_was(by_hand, lab):
     (lab.folder / "state").write_text("a file in the way")
     by_hand.adopt(expect=1)
     assert snapshot(lab.project) == before
+
+
+def test_the_ranks_of_a_pair_become_a_cluster_with_one_play(by_hand, lab):
+    worker, hosts = ByHand(lab, "worker"), {}
+    for rank, (name, server) in enumerate({"head": by_hand, "worker": worker}.items()):
+        flags = f"--nnodes 2 --node-rank {rank} --master-addr 127.0.0.1" + " --headless" * rank
+        server.start(*flags.split(), env={"NCCL_SOCKET_IFNAME": f"link{rank}", "VLLM_ALL": "1"})
+        own = {"vllm_url": f"http://127.0.0.1:{server.port}"}
+        hosts[name] = server.connection | own | {"sparkctl_state_dir": str(lab.folder / f"{rank}")}
+    lab.write("inventory/hosts.yml", {"all": {"hosts": hosts}})
+    assert "Name them all" in lab.run("adopt", "--hosts", "head", expect=1).stderr
+    lab.run("adopt")
+    play = by_hand.play()
+    assert (play["hosts"], play["env"]["VLLM_ALL"]) == ("head,worker", "1")
+    assert play["args"] == {"host": "127.0.0.1", "port": by_hand.port}
+    variables = yaml.safe_load((lab.project / "playbooks/host_vars/worker.yml").read_text())
+    assert (variables["vllm_cluster"], variables["vllm_rank"]) == ("head", 1)
+    assert variables["vllm_env"] == {"NCCL_SOCKET_IFNAME": "link1"}
+    assert lab.run("plan", "--json").outcomes == ["unchanged"] * 2

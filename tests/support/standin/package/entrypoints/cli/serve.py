@@ -30,6 +30,8 @@ def add_flags(parser):
     parser.add_argument("--api-key", default=os.environ.get("VLLM_API_KEY"))
     parser.add_argument("--ssl-certfile")
     parser.add_argument("--headless", action="store_true")
+    for of_a_rank in ("--nnodes", "--node-rank", "--master-addr"):
+        parser.add_argument(of_a_rank)
     parser.add_argument("--block-size", type=int, default=16)
     parser.add_argument("--max-model-len", type=int, default=32768)
     parser.add_argument("--runner", choices=["generate", "pooling"], default="generate")
