@@ -93,11 +93,10 @@ def save(
     blanked = [f"{name}=" for name, _, value in own if is_secret(name, value)]
     env = [*base.configuration.get("Env", ()), *blanked]
     images.commit(container.id, {"Entrypoint": [], **base.configuration, "Env": env}, setup.image)
-    if unpatched:
-        with layers.draft(_WORKSHOP, setup.image, python) as draft:
-            draft.run("take the patches out", {"op": "patch", "root": root, "files": unpatched})
-            draft.commit(setup.image)
-    os.sync()
+    # Always a second layer, since the first one's record also holds the container's own settings.
+    with layers.draft(_WORKSHOP, setup.image, python) as draft:
+        draft.run("save the container", {"op": "patch", "root": root, "files": unpatched})
+        draft.commit(setup.image)
 
 
 def _mount(mount: Mapping[str, Any]) -> str:
@@ -119,7 +118,8 @@ def _options(host: Mapping[str, Any]) -> Iterator[str]:
     if host.get("NanoCpus"):
         yield f"--cpus={host['NanoCpus'] / 1e9:g}"
     yield from (f"--ulimit={it['Name']}={it['Soft']}:{it['Hard']}" for it in host["Ulimits"] or ())
-    yield from (f"--tmpfs={path}:{how}".rstrip(":") for path, how in host.get("Tmpfs", {}).items())
+    for path, how in (host.get("Tmpfs") or {}).items():
+        yield f"--tmpfs={path}:{how}".rstrip(":")
     for device in host["Devices"] or ():
         yield f"--device={device['PathOnHost']}:{device['PathInContainer']}"
     for request in host["DeviceRequests"] or ():
