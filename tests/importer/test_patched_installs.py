@@ -56,3 +56,15 @@ def test_a_host_is_searched_for_what_imports_a_removed_name(lab):
     )
     said = lab.run("patchset", "import", "fix.diff", "--name", "fix", "--hosts", box.name, expect=1)
     assert "vllm/user.py:1: this install's vllm.old has no name 'A'" in said.stderr
+
+
+def test_the_only_host_is_the_default_install(lab):
+    lab.add()
+    write_tree(
+        lab.project, {"notes.diff": "--- /dev/null\n+++ b/vllm/new.py\n@@ -0,0 +1 @@\n+A = 1\n"}
+    )
+    lab.want()
+    lab.run("patchset", "import", "notes.diff")
+    assert load_patchset(lab.project / "patchsets/notes").variants[0].files.keys() == {
+        "vllm/new.py"
+    }
