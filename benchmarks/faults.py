@@ -14,6 +14,7 @@ from itertools import product
 from pathlib import Path
 
 from tests.faults import real
+from tests.faults.launches import Upgrading
 from tests.faults.rig import Rig
 from tests.faults.sweeps import FAULTS, Sweeps
 from tests.support.lab import Lab
@@ -25,8 +26,8 @@ KILLS, LINK_FAULTS, FULL_DISKS = 20, 3, 8
 Result = tuple[str, int]
 
 
-def sweep(ranks: int, work: Callable[[Sweeps], int]) -> int:
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as top, Rig(Path(top), ranks).wired() as rig:
+def sweep(ranks: int, work: Callable[[Sweeps], int], kind: type[Rig] = Rig) -> int:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as top, kind(Path(top), ranks).wired() as rig:
         return work(Sweeps(rig))
 
 
@@ -37,6 +38,11 @@ def at_every_step() -> Iterator[Result]:
     for failing in (False, True):
         yield "SIGKILL", sweep(1, partial(Sweeps.sigkill_and_again_in_recovery, failing=failing))
         yield "modelled power cut", sweep(1, partial(Sweeps.power_cuts, failing=failing))
+        for fault in FAULTS:
+            work = partial(Sweeps.with_the_controller_watching, fault=fault, failing=failing)
+            yield "in a change of runtime and launch", sweep(1, work, Upgrading)
+        work = partial(Sweeps.power_cuts, failing=failing)
+        yield "in a change of runtime and launch", sweep(1, work, Upgrading)
 
 
 def for_real() -> Iterator[Result]:

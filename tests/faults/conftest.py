@@ -10,4 +10,6 @@ from tests.faults.rig import Rig
 def make_rig():
     """In memory where there is a folder for that, since a sweep syncs thousands of files."""
     with tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as top:
-        yield lambda ranks=1, **how: Rig(Path(tempfile.mkdtemp(dir=top)), ranks, **how).wired()
+        yield lambda ranks=1, rig=Rig, **how: rig(
+            Path(tempfile.mkdtemp(dir=top)), ranks, **how
+        ).wired()

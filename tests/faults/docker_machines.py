@@ -86,7 +86,7 @@ class WithLayers(_InDocker):
     def key(self):
         return "image 1"
 
-    def make_site(self):
+    def make_site(self, launch=None):
         return LayerSite(Runtime(image="toy", id="1", location=IMAGE), self.store.folder)
 
     def tree(self):
@@ -122,7 +122,7 @@ class WithModFolder(_InDocker):
     def key(self):
         return str(self.folder / "disk/mod")
 
-    def make_site(self):
+    def make_site(self, launch=None):
         settings = CommandSettings(kind="command", image=IMAGE, mod_dir=str(self._mod))
         return ImageSite(IMAGE, settings, self.launch, lambda _: self.store.folder)
 
@@ -146,7 +146,7 @@ class WithContainer(_InDocker):
     def key(self):
         return "container toy"
 
-    def make_site(self):
+    def make_site(self, launch=None):
         return ContainerSite("toy", "python3", lambda _: self.store.folder)
 
     def boot(self):

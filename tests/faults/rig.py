@@ -12,8 +12,6 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest.mock import patch
 
-import yaml
-
 from sparkctl import api
 from sparkctl.agent import gate, guard, host, inspector, serve, transaction, wire
 from sparkctl.agent.messages import ServiceStatus
@@ -52,8 +50,11 @@ class Machine:
     def key(self):
         return str(self.site)
 
-    def make_site(self):
-        return _Site(self.launch)
+    def make_site(self, launch):
+        return _Site(launch)
+
+    def service(self, launch):
+        return self.server
 
     def wired(self):
         return nullcontext()
@@ -88,7 +89,7 @@ class Machine:
         self.server.stop()
         self.end_lease()
         gate.admit(Transaction(self.store, services=lambda *_: None))
-        self.server.start()
+        self.service(self.store.load().release.launch).start()
 
 
 class Rig:
@@ -97,7 +98,7 @@ class Rig:
         (self.project / "inventory").mkdir(parents=True)
         self.machines = [kind(folder / f"rank{rank}") for rank in range(ranks)]
         self.selection = api.Selection(project=self.project)
-        hosts = {
+        self.hosts = {
             machine.folder.name: {
                 "ansible_connection": "local",
                 "ansible_python_interpreter": machine.folder.name,
@@ -109,15 +110,20 @@ class Rig:
             }
             for rank, machine in enumerate(self.machines)
         }
-        (self.project / "inventory/hosts.yml").write_text(yaml.safe_dump({"all": {"hosts": hosts}}))
+        self.write_inventory()
+
+    def write_inventory(self):
+        (self.project / "inventory/hosts.yml").write_text(
+            json.dumps({"all": {"hosts": self.hosts}})
+        )
 
     @contextmanager
     def wired(self):
         by_name = {machine.folder.name: machine for machine in self.machines}
-        by_site = {machine.launch.vllm_python: machine for machine in self.machines}
+        by_state = {machine.launch.state_dir: machine for machine in self.machines}
         with ExitStack() as stack:
-            server_of = lambda launch, _: by_site[launch.vllm_python].server  # noqa: E731
-            site_of = lambda launch, _: by_site[launch.vllm_python].make_site()  # noqa: E731
+            server_of = lambda launch, _: by_state[launch.state_dir].service(launch)  # noqa: E731
+            site_of = lambda launch, _: by_state[launch.state_dir].make_site(launch)  # noqa: E731
             stack.enter_context(
                 patch.multiple(transaction, make_site=site_of, make_service=server_of)
             )

@@ -13,6 +13,7 @@ from sparkctl.agent.state import KEPT_RECORDS
 from tests.faults import toy
 from tests.faults.rig import Killed
 from tests.faults.steps import watching
+from tests.faults.week import play_weeks
 
 MARKS = st.sampled_from(["stock", "alpha", "bravo"])
 
@@ -113,6 +114,10 @@ def test_any_history_keeps_the_promise(make_rig):
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(lambda: History(make_rig), settings=quick)
+
+
+def test_after_every_step_of_a_random_week_status_is_true():
+    assert play_weeks(weeks=5, steps=20) > 50
 
 
 def test_history_is_bounded_and_keeps_what_it_needs(make_rig):

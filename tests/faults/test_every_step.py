@@ -4,8 +4,9 @@ import pytest
 
 from sparkctl.agent import durable
 from sparkctl.agent.sites import directory
+from tests.faults.launches import Upgrading
 from tests.faults.rig import Machine
-from tests.faults.sweeps import FAULTS, Sweeps, host_lost
+from tests.faults.sweeps import FAULTS, Sweeps, disk_full, host_lost
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 both_ends = pytest.mark.parametrize("failing", [False, True], ids=["commit", "undo"])
@@ -30,6 +31,17 @@ def test_a_kill_and_another_during_the_recovery(make_rig, failing):
 def test_a_power_cut(make_rig, failing):
     with make_rig() as rig:
         assert Sweeps(rig).power_cuts(failing=failing) > FEWEST_STEPS
+
+
+@pytest.mark.parametrize(("fault", "failing"), [(host_lost, False), (disk_full, True)])
+def test_a_change_of_runtime_and_launch(make_rig, fault, failing):
+    with make_rig(rig=Upgrading) as rig:
+        assert Sweeps(rig).with_the_controller_watching(fault, failing=failing) > FEWEST_STEPS
+
+
+def test_a_power_cut_in_a_change_of_runtime_and_launch(make_rig):
+    with make_rig(rig=Upgrading) as rig:
+        assert Sweeps(rig).power_cuts(failing=False) > FEWEST_STEPS
 
 
 @pytest.mark.parametrize("rank", [0, 1])

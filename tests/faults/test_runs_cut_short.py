@@ -63,6 +63,21 @@ def test_after_a_halt_a_rollback_leaves_the_hosts_that_the_run_did_not_change(fl
     assert fleet.serves() == ["stock"] * 3
 
 
+@pytest.mark.parametrize("gone", ["rank0", "rank1"])
+def test_a_rollback_goes_by_what_each_host_noted_whoever_is_left(fleet, gone):
+    for _ in range(2):  # the rerun changes nothing, and must not make the hosts forget
+        api.rollout(fleet.selection, observer=at_step("commit", "rank1", fail))
+    del fleet.hosts[gone]
+    fleet.write_inventory()
+    assert api.rollback(fleet.selection).exit_code == 0
+    assert fleet.serves() == ["bravo" if gone == "rank0" else "alpha", "alpha", "alpha"]
+
+
+def test_a_rollout_that_changed_no_host_does_not_hold_up_a_rollback(fleet):
+    api.rollout(fleet.selection, observer=at_step("commit", "rank0", fail))
+    assert (api.rollback(fleet.selection).exit_code, fleet.serves()) == (0, ["stock"] * 3)
+
+
 @pytest.mark.parametrize("pending", ["rank0", "rank1", "rank2"])
 def test_a_rollback_takes_back_just_the_rollout_whose_controller_died(fleet, pending):
     killed(fleet, api.rollout, pending)

@@ -42,17 +42,17 @@ def build(site, parts=2, version="0.29.0"):
     return site
 
 
-def want(project, mark, parts=2, **play):
+def want(project, mark, parts=2, confirm=(), **play):
     """Write the playbook. Marks of five letters keep the files' sizes, as stale bytecode needs."""
     play = {"hosts": "all", "patchsets": [], "checks": False, "serial": 0, **play}
     if mark != "stock":
         play["patchsets"] = ["marks"]
-        _write_patchset(project / "patchsets/marks", mark, parts)
+        _write_patchset(project / "patchsets/marks", mark, parts, confirm)
     (project / "playbooks").mkdir(exist_ok=True)
     (project / "playbooks/site.yml").write_text(yaml.safe_dump([play]))
 
 
-def _write_patchset(folder, mark, parts):
+def _write_patchset(folder, mark, parts, confirm):
     folder.mkdir(parents=True, exist_ok=True)
     edit = {"find": '"stock"', "replace": f'"{mark}"'}
     manifest = {
@@ -60,6 +60,7 @@ def _write_patchset(folder, mark, parts):
         "version": "1.0.0",
         "summary": "Marks every part.",
         "edits": [{"file": f"vllm/part_{number}.py", **edit} for number in range(parts)],
+        "confirm": [*confirm],
         "diff": "deletion.diff",
         "files": {f"vllm/part_{mark}/__init__.py": "added.py"},
     }
