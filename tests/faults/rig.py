@@ -80,7 +80,7 @@ class Machine:
     def let_the_guard_act(self):
         self.end_lease()
         if pending := self.store.load().pending:
-            with patch.object(guard, "_note"):
+            with patch.object(guard, "note"):
                 guard.watch(
                     guard.Orders(str(self.store.folder), pending.change.id, self.store.found())
                 )
@@ -88,7 +88,8 @@ class Machine:
     def boot(self):
         self.server.stop()
         self.end_lease()
-        gate.admit(Transaction(self.store, services=lambda *_: None))
+        with patch.object(gate, "boot_id", lambda: "the next boot"):
+            gate.admit(Transaction(self.store, services=lambda *_: None))
         self.service(self.store.load().release.launch).start()
 
 
