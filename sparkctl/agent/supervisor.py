@@ -20,7 +20,7 @@ from .lease import LeaseFile, uptime
 from .messages import ServiceStatus
 from .procfs import boot_id
 from .services.jobs import reap
-from .services.ports import Port
+from .services.ports import Listener, Port
 from .settings import Launch, ManagedSettings
 from .state import State
 from .store import Store, locked
@@ -169,6 +169,8 @@ class Supervisor:
         self._restarts = Restarts.load(self._store.folder)
         self._down_since: float | None = None
         self._up_since: float | None = None
+        self._sockets: list[Listener] = []
+        self._latest = ServiceStatus(running=False)
         self._undone = self._trouble = ""
 
     def step(self) -> bool:
@@ -190,10 +192,17 @@ class Supervisor:
     def _tend(self, state: State) -> None:
         if state.pending:
             self._undo(state)
-        elif (status := self._transaction.status()).running:
+        elif (status := self._status(state)).running:
             self._note_running(state, status)
         elif not state.stopped and self._is_restart_due():
             self._restart(state, status)
+
+    def _status(self, state: State) -> ServiceStatus:
+        """Asking a service is dear, and its answer holds while the same sockets listen."""
+        sockets = Port(state.release.launch).listeners()
+        if not (sockets and sockets == self._sockets and self._latest.running):
+            self._sockets, self._latest = sockets, self._transaction.status()
+        return self._latest
 
     def _undo(self, state: State) -> None:
         """As its guard would, which a reboot has ended. A rank then waits for a controller."""
@@ -205,7 +214,7 @@ class Supervisor:
 
     def _note_running(self, state: State, status: ServiceStatus) -> None:
         self._down_since, launch = None, state.release.launch
-        if self._up_since is None and (not launch.listens or Port(launch).listeners()):
+        if self._up_since is None and (self._sockets or not launch.listens):
             self._up_since = uptime() + (0 if launch.listens else LOAD_SECONDS)
         is_steady = self._up_since is not None and uptime() - self._up_since >= STEADY_SECONDS
         if self._restarts.count and (is_steady or status.start_id != self._restarts.start_id):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from sparkctl.errors import Exit
 from tests.guest.deployment import Deployment
 from tests.guest.docker_deployments import FirstProcess
 from tests.guest.venv_deployments import SudoUnit
@@ -75,3 +76,16 @@ def test_a_stopped_unit_and_container_stay_down(deploy, guest):
         server.sparkctl("start")
     assert unit.systemctl(f"is-enabled {unit.name}") == "enabled\n"
     assert container.inspect()["HostConfig"]["RestartPolicy"]["Name"] == "always"
+
+
+def test_a_unit_with_a_new_drop_in_is_not_stopped(deploy, guest):
+    unit = deploy(SudoUnit)
+    before, drop_in = unit.served()["pid"], f"{unit.unit_file}.d/typo.conf"
+    guest.write(drop_in, "[Service]\nExecStart=\nExecStart=/no/such/vllm\n")
+    unit.want(standin.marking("alpha"))
+    try:
+        said = "".join(unit.sparkctl("rollout", "--yes", expect=Exit.REFUSED).split())
+    finally:
+        guest.run(f"rm -r {unit.unit_file}.d")
+    assert drop_in in said
+    assert unit.served()["pid"] == before

@@ -42,6 +42,16 @@ def test_a_script_that_retries_something_else_is_no_loop(process_service, instal
     assert service.status().restarts == 0
 
 
+def test_what_an_engine_runs_twice_is_no_loop(process_service, port, tmp_path):
+    (tmp_path / "registry.py").write_text("import time; time.sleep(0.1)\n")
+    turns = f"for turn in 1 2 3; do {sys.executable} registry.py {port}; done; echo ran; sleep 60"
+    line = """bash -c 'exec -a VLLM::APIServer sh -c "$TURNS"'"""
+    service = process_service(line, cwd=str(tmp_path), env={"TURNS": turns})
+    service.start()
+    eventually(lambda: service.status() and service.log_tail(1) == ["ran"])
+    assert service.status().restarts == 0
+
+
 def test_a_warm_up_that_is_repeated_is_no_loop(process_service, install, port, tmp_path):
     (tmp_path / "warm.py").write_text("import time; time.sleep(0.1)\n")
     warm_up = f"sleep 0.5; for turn in 1 2 3; do {sys.executable} warm.py {port}; done; echo warm"

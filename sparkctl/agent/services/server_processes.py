@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import lru_cache
 
+from .. import procfs
 from ..messages import ServiceStatus
 from ..procfs import Process
 from . import ports
@@ -80,9 +81,11 @@ class _LoopWatch:
 
     def look(self, members: Collection[Process]) -> list[Process]:
         """Returns the servers among them."""
-        found = {each.pid: each for each in members if self._is_server(each)}
-        # A fork has its parent's command line.
-        servers = [each for each in found.values() if each.parent not in found]
+        found = {each for each in members if self._is_server(each)}
+        # vLLM forks, and runs Pythons of its own, some of them more than once.
+        parents = {p.pid for p in members if p in found or _title(p).startswith("VLLM::")}
+        children = procfs.with_descendants((p for p in members if p.parent in parents), members)
+        servers = list(found - children)
         with self._lock:
             # Beside a server, another Python is a warm-up or a wait, and may well be repeated.
             for server in servers if len(servers) == 1 else filter(is_vllm, servers):
