@@ -28,6 +28,7 @@ from sparkctl.checks.verdict import (
     Verdict,
     basis,
     by_check,
+    check_of,
     failed,
     inconclusive,
     regressed,
@@ -272,6 +273,7 @@ def _judge_stage(
         return
     first, *others = filter(scope.has, stage.probes)
     effort, old = after.efforts.get(stage.field), before.efforts.get(stage.field)
+    timed = next((probe for probe in (first, *others) if check_of(probe) == "performance"), None)
     if effort is None:
         yield from (
             skipped(probe, "not tried: the release had failed by then")
@@ -282,10 +284,16 @@ def _judge_stage(
     elif then is not None and old and is_overdue(effort.seconds, old.seconds):
         took = f"{effort.seconds:.0f} s were not enough, and it took {old.seconds:.0f} s before"
         yield regressed(first, f"probing {stage.title}: {took}")
-    elif then is not None and stage.field == "performance":
-        yield inconclusive(first, "the old server was timed within the budget, and this one not")
+    elif timed and then is not None and old and _should_have_fitted(stage, effort, old):
+        summary = f"probing {stage.title}: the old server had time for it, and this one had not"
+        yield inconclusive(timed, summary, "Raise checks.budget.").but(provisional=True)
     else:
         yield from (skipped(probe, NO_TIME) for probe in (first, *others))
+
+
+def _should_have_fitted(stage: Stage, effort: Effort, old: Effort) -> bool:
+    """Being too slow to be timed must not be a way past the timings."""
+    return stage.field == "performance" or effort.seconds > 1.5 * old.seconds + 2
 
 
 def _unanswered(probes: Sequence[str], stage: Stage, effort: Effort, *, worked: bool) -> Verdict:

@@ -5,11 +5,12 @@ import pytest
 
 from sparkctl import checks
 from sparkctl.checks import ChecksConfig, Evidence, judge, measure_baseline
+from sparkctl.checks.evidence import Effort
 from sparkctl.checks.intervals import Timing
 from sparkctl.checks.probes import speed
 from sparkctl.checks.probes.speed import SpeedSample
 from sparkctl.checks.session import Scope
-from sparkctl.checks.verdict import by_check
+from sparkctl.checks.verdict import NO_TIME, by_check
 from tests.checks import traffic
 from tests.checks.bench import (
     PATIENT,
@@ -247,3 +248,19 @@ def test_a_loss_on_the_server_fails(server, fault, probe, said):
     config = only_probes(probe, performance=PATIENT)
     baseline = measure_baseline(server.serve(DRAFTER), config)
     assert said in blocking(verdict_of(server.serve(DRAFTER, **fault), config, baseline))[probe]
+
+
+@pytest.mark.parametrize(
+    ("field", "seconds", "expected"),
+    [
+        ("performance", 10, "inconclusive"),
+        ("long_context", 10, "skipped"),
+        ("long_context", 25, "inconclusive"),
+        ("long_context", 40, "fail"),
+    ],
+)
+def test_being_too_slow_to_be_timed_is_no_way_past(stock_baseline, field, seconds, expected):
+    before = stock_baseline.but(efforts={field: Effort(seconds=10)})
+    after = before.but(**{field: None}, efforts={field: Effort(seconds=seconds, problem=NO_TIME)})
+    config = only_probes("performance.decode" if field == "performance" else f"performance.{field}")
+    assert standing(*checks.verdicts_for(config, after, before)) == expected

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from sparkctl.checks import ChecksConfig, await_health, judge, measure_baseline
+from sparkctl.checks import await_health, judge, measure_baseline
 from sparkctl.checks.client import connect
-from tests.checks.bench import PATIENT, StandinServer, standing
+from tests.checks.bench import PATIENT, StandinServer, only_probes, probes_of
 from tests.checks.local_server import LocalServer
 
 KEY = "contract-key"
@@ -131,10 +131,16 @@ def test_the_log_names_each_process(client):
     assert client.has_logged(r"^\(APIServer pid=\d+\) .*non-default args: .*'api_key': ")
 
 
-def test_a_sound_server_passes_the_checks_against_itself(either):
-    config = ChecksConfig(performance=PATIENT, budget=60)
+def test_a_sound_server_shows_its_abilities_and_passes_against_itself(either):
+    shown = ("sense", "loss", "recall", "sampling", "stop", "stream", "chat", "history", "messages")
+    probes = ["prefix_cache", "performance.decode", *(f"output.{name}" for name in shown)]
+    config = only_probes(*probes, performance=PATIENT, budget=900, concurrency=4)
     assert await_health(either, config, replaces=None).outcome == "pass"
-    baseline = measure_baseline(either, config)
-    assert None not in (baseline.output.passage, baseline.output.recall, baseline.output.chat)
-    verdicts = judge(either, config, [], baseline).verdicts
-    assert [*map(standing, verdicts)] == ["pass", "pass", "pass", "skipped"]
+    verdicts = judge(either, config, [], measure_baseline(either, config)).verdicts
+    outcomes = {name: probe.outcome for name, probe in probes_of(*verdicts).items()}
+    assert outcomes == dict.fromkeys(probes, "pass")
+
+
+def test_a_replay_finds_the_servers_processes(client):
+    reading = client.replay([client.prefill([50, 60])], watch=True).reading
+    assert reading.memory > 10 << 20

@@ -40,7 +40,9 @@ def landed(lab, stock):
 
 def want(lab, *more):
     names = ["kv-group-size", *(each["name"] for each in more)]
-    lab.want(*more, patchsets=names, env=ENV, checks={})
+    # What the bad releases break shows long before the other probes would end.
+    checks = {"output": False, "performance": False} if more else {}
+    lab.want(*more, patchsets=names, env=ENV, checks=checks)
 
 
 def completes(host):

@@ -219,7 +219,12 @@ def schemas(ask: Asker) -> Iterator[Case]:
     """No question mentions JSON, so only a grammar that is enforced gets such an answer."""
 
     def invalid(answer: Answer) -> str | None:
-        valid = _loaded(answer.text) in ({"pick": "north"}, {"pick": "south"})
+        text = "".join(answer.text.split())
+        # A grammar allows any amount of white space, in which a small model can lose itself.
+        valid = any(
+            text == each or (text and not answer.ended and each.startswith(text))
+            for each in ('{"pick":"north"}', '{"pick":"south"}')
+        )
         return None if valid else f"the answer does not keep to it: {quoted(answer.text)}"
 
     form = {"type": "json_schema", "json_schema": {"name": "pick", "schema": _SCHEMA}}

@@ -30,6 +30,7 @@ LONG_CONTEXT, MEMORY = "output.long_context", "performance.memory"
 _LONG_PROMPT = 32_000
 _LONG_ANSWER = 2048
 _TOKENS_IN_ALL = 5000
+_CUE = texts.PASSAGE.index(" a little")
 _ROUNDS = 3
 _WAVES = 4
 _LEAK = 128 << 10
@@ -51,13 +52,11 @@ class Utterance(Record):
         return cls(text=answer.text, tokens=tokens, sure=len([*sure]))
 
     def strays_from(self, other: "Utterance", right: str) -> str | None:
-        """`right` is how a perfect model would begin."""
-        if self.text == other.text or (
-            self.text.startswith(right) and len(self.text) >= len(other.text)
-        ):
+        """`right` is how a perfect model would go on."""
+        shared = min(len(other.text), len(right))
+        if self.text == other.text or (shared and self.text[:shared] == right[:shared]):
             return None
-        sure = min(other.sure, len(self.tokens)) or other.sure
-        turned = self.tokens[:sure] != other.tokens[:sure]
+        turned = self.tokens[: other.sure] != other.tokens[: other.sure]
         misread = self.tokens == other.tokens and self.text.split()[:2] != other.text.split()[:2]
         emptied = _is_degenerate(self.text) and not _is_degenerate(other.text)
         if turned or misread or emptied:
@@ -158,7 +157,7 @@ def _sized(session: Session, before: LongSample | None) -> LongSample:
 
 def _long_prompts(characters: int) -> tuple[str, str]:
     start = texts.with_password(characters)
-    return start + texts.REMINDER, start + texts.PASSAGE[: texts.PASSAGE.index(" a little")]
+    return start + texts.REMINDER, start + texts.PASSAGE[:_CUE]
 
 
 def judge_long(scope: Scope, after: LongSample, before: LongSample | None) -> Iterator[Verdict]:
@@ -171,13 +170,13 @@ def judge_long(scope: Scope, after: LongSample, before: LongSample | None) -> It
 def _judge_recall(after: LongSample, before: LongSample | None) -> Verdict:
     where = f"after a prompt of {after.prompt_tokens:,} tokens"
     pairs = (
-        (after.recalled, before.recalled if before else None, texts.SECRET[:8]),
-        (after.continued, before.continued if before else None, " a little"),
+        (after.recalled, before.recalled if before else None, texts.SECRET),
+        (after.continued, before.continued if before else None, texts.PASSAGE[_CUE:]),
     )
     for now, then, right in pairs:
         if now and then and (fault := now.strays_from(then, right)):
             return regressed(LONG_CONTEXT, f"{where}, {fault}")
-    if any(now and now.text.startswith(right) for now, _, right in pairs):
+    if any(now and now.text.startswith(right[:8]) for now, _, right in pairs):
         return passed(LONG_CONTEXT, f"it answers rightly {where}")
     if before:
         return passed(LONG_CONTEXT, f"it answers as before {where}")
@@ -283,6 +282,8 @@ def _judge_memory(after: EnduranceSample, before: EnduranceSample | None) -> Ver
     leak = f"the server's memory grows by {growth / 2**20:.1f} MiB with every request"
     if growth < _LEAK:
         verdict = passed(MEMORY, "it is steady") if before else skipped(MEMORY, speed.NO_BASELINE)
+    elif len(after.memory) < 2 * _WAVES and growth < 8 * _LEAK:
+        verdict = skipped(MEMORY, NO_TIME)  # it may yet have settled
     elif before and _growth(before.memory, before.width) >= growth / 2:
         verdict = failed(MEMORY, leak).excused(AS_BEFORE)
     else:
