@@ -109,6 +109,8 @@ def _setting(text: str) -> tuple[str, str]:
 
 
 def _show(adopted: "Adopted") -> None:
+    from sparkctl.inventory import has_own_inventory
+
     for path in adopted.written:
         say(f"wrote  {path}")
     for host, release in adopted.releases.items():
@@ -121,4 +123,5 @@ def _show(adopted: "Adopted") -> None:
     if adopted.secrets:
         say(f"  export {' '.join(f'{name}=...' for name in adopted.secrets)}")
     name = adopted.playbook.stem
-    say("  sparkctl plan" + f" {name}" * (name != "site"))
+    hosts = "" if has_own_inventory(Path()) else " --hosts me@spark1,"
+    say("  sparkctl plan" + f" {name}" * (name != "site") + hosts)

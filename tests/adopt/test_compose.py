@@ -111,3 +111,11 @@ def test_one_of_several_services_must_be_chosen(adopter):
 )
 def test_a_command_that_the_file_does_not_show_is_refused(adopter, keys, cause):
     assert cause in adopter.refusal(service(**keys), expect=1)
+
+
+def test_a_mounted_file_that_an_argument_names_goes_with_the_release(adopter):
+    adopter.source("recipes/chat.jinja", "{{ messages }}")
+    text = service(command="m --chat-template /t/c.jinja", volumes="['./chat.jinja:/t/c.jinja:ro']")
+    play = adopter.play(text)
+    assert play["files"] == [play["args"]["chat-template"]] == ["t/c.jinja"]
+    assert (Path("t/c.jinja").read_text(), play.get("mounts")) == ("{{ messages }}", None)

@@ -196,3 +196,9 @@ def test_the_ranks_of_a_pair_become_a_cluster_with_one_play(by_hand, lab):
     assert (variables["vllm_cluster"], variables["vllm_rank"]) == ("head", 1)
     assert variables["vllm_env"] == {"NCCL_SOCKET_IFNAME": "link1"}
     assert lab.run("plan", "--json").outcomes == ["unchanged"] * 2
+
+
+def test_a_server_that_imports_a_checkout_is_refused(by_hand):
+    checkout = standin.build_site_packages(by_hand.cwd / "checkout")
+    by_hand.start(env={"PYTHONPATH": "checkout"})
+    assert f"imports vLLM from {checkout}" in by_hand.adopt(expect=1).stderr

@@ -28,11 +28,17 @@ def look(pid: int, words: Sequence[str], paths: Sequence[str] | None) -> dict[st
     found = [word for word in wanted if os.path.exists(cwd / word)]
     edits = dict(_by_record(root) if paths is None else _listed(root, paths))
     versions = (path.stem.partition("-")[2] for path in root.glob("vllm*.dist-info"))
+    env = dict(entry.split("=", 1) for entry in entries if "=" in entry)
+    searched = [cwd / each for each in env.get("PYTHONPATH", "").split(":") if each]
+    searched = [cwd] * ("-m" in words) + searched
+    first = next((it.resolve() for it in searched if (it / "vllm/__init__.py").is_file()), root)
+    if first != root:
+        sys.exit(f"it imports vLLM from {first}, and sparkctl changes only an installed one")
     return {
         "root": str(root),
         "version": next(versions, None),
         "cwd": str(cwd),
-        "env": dict(entry.split("=", 1) for entry in entries if "=" in entry),
+        "env": env,
         "named": {word: _encoded(_read(cwd / word)) for word in found},
         "edits": edits,
         "changed_at": {it: (root / it).stat().st_mtime for it in edits if (root / it).exists()},

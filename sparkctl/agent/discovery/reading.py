@@ -101,7 +101,7 @@ def _probe(python: list[str], pid: int, words: list[str], paths: list[str] | Non
         raise AgentError(f"the server's interpreter can't be run: {error}"[:300]) from None
     if ended.returncode:
         cause = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise AgentError(f"the server can't be looked into: {cause}")
+        raise AgentError(f"the server can't be adopted: {cause}")
     return json.loads(ended.stdout.splitlines()[-1])
 
 
