@@ -18,8 +18,8 @@ from sparkctl.sandbox.steps import Silent, run_step
 _LINK_ABOVE_BYTES = 1 << 20
 # Below the kernel's own range, so that no outgoing connection takes the port during a restart.
 _PORTS = range(20000, 32000)
-_SERVE_ARGS = ("--dtype=float32", "--max-model-len=2048", "--max-num-seqs=4", "--enforce-eager")
-_ENV = {
+SERVE_ARGS = ("--dtype=float32", "--max-model-len=2048", "--max-num-seqs=4", "--enforce-eager")
+ENV = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "HF_HUB_OFFLINE": "1",
@@ -28,7 +28,7 @@ _ENV = {
     # Even in eager mode the sampler is compiled, which takes a C++ compiler and half a minute.
     "TORCHDYNAMO_DISABLE": "1",
 }
-_CPU_ENV = {
+CPU_ENV = {
     "VLLM_TARGET_DEVICE": "cpu",
     "CUDA_VISIBLE_DEVICES": "",
     "OMP_NUM_THREADS": "1",
@@ -81,7 +81,7 @@ def build_host(
         *(f"--served-model-name={model.name}", "--host=127.0.0.1", f"--port={port}"),
         # The cache's size is given, so this only sets how much memory must be free at the start.
         "--gpu-memory-utilization=0.05",
-        *_SERVE_ARGS,
+        *SERVE_ARGS,
         *model.serve_args,
         *serve_args,
     )
@@ -92,8 +92,8 @@ def build_host(
         port=port,
         argv=argv,
         env={
-            **_ENV,
-            **(_CPU_ENV if runtime.on_cpu else {}),
+            **ENV,
+            **(CPU_ENV if runtime.on_cpu else {}),
             "VLLM_CACHE_ROOT": str(folder / "cache"),
             **env,
         },

@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-import zipfile
 
 import pytest
 from uv import find_uv_bin
@@ -11,24 +10,11 @@ from uv import find_uv_bin
 from sparkctl import api
 from tests.support import standin
 from tests.support.lab import snapshot
+from tests.support.packages import standin_wheel
 
 pytestmark = pytest.mark.slow
 RELEASE = standin.marking("alpha")
 ENV = {"STANDIN_SETTING": "1"}
-
-
-def build_wheel(folder, version):
-    site = standin.build_site_packages(folder / f"source-{version}", version)
-    info = site / f"vllm-{version}.dist-info"
-    (info / "INSTALLER").unlink()
-    (info / "WHEEL").write_text("Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-    rows = (info / "RECORD").read_text().splitlines(keepends=True)
-    (info / "RECORD").write_text("".join(row for row in rows if "INSTALLER" not in row))
-    wheel = folder / f"vllm-{version}-py3-none-any.whl"
-    with zipfile.ZipFile(wheel, "w") as archive:
-        for path in filter(lambda path: path.is_file(), site.rglob("*")):
-            archive.write(path, path.relative_to(site))
-    return wheel
 
 
 def install(installer, box, wheel):
@@ -54,7 +40,7 @@ def sources(box):
 @pytest.mark.parametrize("installer", ["pip", "hardlink", "symlink"])
 def test_a_reinstall_and_an_upgrade_are_reported_and_planned_from(lab, installer):
     box = emptied(lab.add())
-    wheels = {version: build_wheel(lab.folder, version) for version in ("0.29.0", "0.30.0")}
+    wheels = {version: standin_wheel(lab.folder, version) for version in ("0.29.0", "0.30.0")}
     install(installer, box, wheels["0.29.0"])
     lab.serve(RELEASE, env=ENV)
     for version, told in [("0.29.0", "as after a reinstall"), ("0.30.0", "installed over")]:
@@ -71,7 +57,7 @@ def test_a_reinstall_and_an_upgrade_are_reported_and_planned_from(lab, installer
 @pytest.mark.parametrize("installer", ["hardlink", "symlink"])
 def test_uvs_cache_and_the_venvs_that_share_it_are_never_written(lab, installer):
     patched, bystander = emptied(lab.add()), emptied(lab.add())
-    wheel = build_wheel(lab.folder, "0.29.0")
+    wheel = standin_wheel(lab.folder, "0.29.0")
     for box in lab.boxes:
         install(installer, box, wheel)
     file = patched.site / standin.MARKED_FILES[0]

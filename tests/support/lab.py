@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from sparkctl import api
+from sparkctl.agent import procfs
 from sparkctl.sandbox import processes
 from tests.support import standin
 
@@ -75,6 +76,15 @@ class Box:
 
     def pid(self):
         return self.loaded()["pid"]
+
+    def argv(self):
+        return procfs.find(self.pid()).argv()
+
+    def environment(self):
+        return procfs.find(self.pid()).environment()
+
+    def cwd(self):
+        return Path(procfs.find(self.pid()).link("cwd"))
 
     def marks(self):
         """Of the files that the server has loaded: one, unless its tree is mixed."""

@@ -9,6 +9,7 @@ from sparkctl.sandbox.steps import Silent
 from tests.kernel.toolchain import NEWEST_TRITON, OLDEST_TRITON, with_triton
 from tests.support.guest import built_image
 from tests.support.guest_image import Image
+from tests.support.packages import real_vllm_wheels
 from tests.support.vllm import find_runtime
 from tests.support.wheels import VERSIONS
 
@@ -22,6 +23,7 @@ def vllm_and_models():
 
 
 def official_wheels():
+    real_vllm_wheels()
     for version in VERSIONS:
         wheel_tree(version)
 

@@ -1,0 +1,124 @@
+"""What happens around rollouts in an operator's ordinary week."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from sparkctl import api
+from tests.support.lab import wait_for
+from tests.support.needs import need
+from tests.support.standin import marking
+
+ALPHA, BRAVO = marking("alpha"), marking("bravo")
+
+
+@pytest.fixture
+def balancer(lab):
+    """A file that is there while a host is out of service, one that breaks it, and the hooks."""
+    out, away = lab.folder / "out", lab.folder / "away"
+    return (
+        out,
+        away,
+        {"before_stop": f"touch {out}", "after_commit": f"[ ! -e {away} ] && rm {out}"},
+    )
+
+
+def test_an_after_commit_that_failed_is_owed_until_a_run_makes_it(lab, balancer):
+    box, (out, away, hooks) = lab.add(), balancer
+    away.touch()
+    lab.want(ALPHA, **hooks)
+    assert api.rollout(lab.selection).exit_code == 3
+    assert "after_commit has not run" in lab.run("status", expect=3).stdout
+    assert (api.verify(lab.selection).exit_code, api.rollout(lab.selection).exit_code) == (1, 3)
+    away.unlink()
+    pid = box.pid()
+    assert (api.rollout(lab.selection).exit_code, out.exists(), box.pid()) == (0, False, pid)
+    lab.run("status")
+
+
+@pytest.mark.slow
+def test_the_guard_starts_the_stored_launch_and_rejoins_the_balancer(lab, balancer):
+    box, (out, _, hooks) = lab.add(), balancer
+    lab.serve(ALPHA)
+    box.variables["vllm_service"]["env"]["STANDIN_START_SECONDS"] = "3600"
+    lab.write_inventory()
+    lab.want(BRAVO, confirm_timeout=3, **hooks)
+    controller = lab.launch("rollout", "--yes")
+    wait_for(lambda: box.phase() == "swapped")
+    controller.kill()
+    wait_for(lambda: not out.exists() and not (box.state_folder / "rejoin.json").exists())
+    assert box.marks() == {"alpha"}
+    lab.run("status")
+
+
+def test_a_rotated_key_is_rolled_out_and_a_rollback_keeps_it(lab):
+    box = lab.add()
+
+    def rotate(key):
+        box.variables["vllm_api_key"] = box.variables["vllm_service"]["env"]["VLLM_API_KEY"] = key
+        lab.write_inventory()
+
+    rotate("first-key")
+    lab.serve()
+    lab.serve(ALPHA)
+    rotate("second-key")
+    assert (api.rollout(lab.selection).exit_code, box.environment()["VLLM_API_KEY"]) == (
+        0,
+        "second-key",
+    )
+    rotate("third-key")
+    assert (api.rollback(lab.selection).exit_code, box.marks()) == (0, {"stock"})
+    assert box.environment()["VLLM_API_KEY"] == "third-key"
+
+
+def test_a_rollback_needs_no_free_space(lab):
+    box = lab.add()
+    state = box.folder / "state"
+    state.mkdir()
+    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m,mode=700", "tmpfs", state])
+    need(mounted.returncode == 0, "mounting a small file system needs root")
+    try:
+        lab.serve(ALPHA)
+        subprocess.run(f"head -c 8000000 /dev/zero > {state}/other-data", shell=True)
+        assert shutil.disk_usage(state).free == 0
+        assert (api.rollback(lab.selection).exit_code, box.marks()) == (0, {"stock"})
+    finally:
+        subprocess.run(["umount", "--lazy", state], check=True)
+
+
+def test_a_patched_install_shows_it_when_its_state_is_gone(lab):
+    box = lab.add()
+    lab.serve(ALPHA)
+    box.kill_server()
+    moved = (box.folder / "state").rename(box.folder / "elsewhere")
+    lab.want()
+    found = api.status(lab.selection).found["box1"]
+    assert (found.release, found.needs_attention, "reinstall" in found.notes[0]) == (
+        "unknown",
+        True,
+        True,
+    )
+    for report in (
+        api.verify(lab.selection),
+        api.rollout(lab.selection),
+        api.rollback(lab.selection, to="stock"),
+    ):
+        assert "no record" in report.hosts["box1"].problems[0].message
+    box.variables["sparkctl_state_dir"] = str(moved)
+    lab.write_inventory()
+    assert (api.rollback(lab.selection).exit_code, box.marks()) == (0, {"stock"})
+    assert not (box.site / ".sparkctl").exists()
+
+
+def test_a_second_server_on_one_install_never_stops_the_first(lab):
+    first = lab.add()
+    shared = {name: first.variables[name] for name in ("vllm_python", "sparkctl_state_dir")}
+    lab.serve()
+    second, pid = lab.add(**shared), first.pid()
+    second.variables["vllm_service"]["command"] = first.install.command(second.port)
+    lab.write_inventory()
+    lab.want(ALPHA)
+    assert "one install" in lab.run("rollout", "--hosts", "box2", expect=1).stdout
+    lab.serve()
+    assert (first.pid(), second.marks()) == (pid, {"stock"})
