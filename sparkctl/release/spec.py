@@ -4,8 +4,10 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from ipaddress import ip_address
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
@@ -95,8 +97,9 @@ class SpecReader:
                 raise self._error(f"has `{key}`, which needs an `image`")
         url, address = self._address(rank)
         env = self._env | rank.env
-        if len(ranks) > 1:
-            env = {"VLLM_HOST_IP": _node_address(rank)} | env
+        with suppress(ValueError):  # vLLM takes only an address there, and finds its own otherwise
+            if len(ranks) > 1:
+                env = {"VLLM_HOST_IP": str(ip_address(_node_address(rank)))} | env
         service = ManagedSettings(
             kind="managed",
             env=env,

@@ -64,7 +64,7 @@ class TwoInstalls(Machine):
 
 
 class Upgrading(Rig):
-    """Each release has a command of its own, and bravo is in the other install."""
+    """Each release has a command of its own, and bravo has an install to itself."""
 
     def __init__(self, folder, ranks=1):
         super().__init__(folder, ranks, kind=_KnowsItsLaunch)
@@ -72,7 +72,7 @@ class Upgrading(Rig):
     def roll_out(self, mark, **options):
         for machine in self.machines:
             self.hosts[machine.folder.name] |= {
-                "vllm_python": str(machine.installs[mark == "bravo"]),
+                "vllm_python": str(machine.installs[mark != "bravo"]),
                 "vllm_service": {"kind": "process", "command": mark},
             }
         self.write_inventory()
@@ -85,7 +85,7 @@ class _KnowsItsLaunch(TwoInstalls):
         marks = super().serves()
         if marks in (None, "stock"):
             return marks
-        own = self.installs[marks == "bravo"].name, marks, None
+        own = self.installs[marks != "bravo"].name, marks, None
         return marks if self.server.launch() == own else f"{marks} as {self.server.launch()}"
 
 

@@ -173,7 +173,7 @@ def test_an_undo_that_brings_another_command_line_is_not_called_as_before(lab):
     box = lab.add()
     flags = box.folder / "flags"
     flags.write_text("")
-    service(lab, box, f"{box.install.command(box.port)} $(head -1 <{flags.parent}/fla*)")
+    service(lab, box, f"{box.install.command(box.port)} $(cat {flags.parent}/fla*)")
     lab.serve()
     lab.want(CRASH, before_stop=f"echo --block-size 32 > {flags}")
     report = api.rollout(lab.selection)

@@ -24,8 +24,9 @@ def box(lab):
     return add(lab)
 
 
-def add(lab, **variables):
-    box = lab.add(vllm_boot=False, vllm_env=processes.mark(lab.folder), **variables)
+def add(lab, address=None, **variables):
+    env = processes.mark(lab.folder) | ({"VLLM_HOST_IP": address} if address else {})
+    box = lab.add(vllm_boot=False, vllm_env=env, **variables)
     del box.variables["vllm_service"]
     lab.write_inventory()
     return box
@@ -191,7 +192,7 @@ def test_an_upgrade_is_built_beside_pinned_undone_and_gone_back_from(lab):
     )
 
     pid = box.pid()
-    assert "No matching distribution" in refusal(
+    assert "can't be installed" in refusal(
         lab, ALPHA, model="m", packages=["--no-index", "vllm==9"]
     )
     assert box.pid() == pid
@@ -241,7 +242,7 @@ def test_a_first_release_is_reverted_to_nothing_when_the_next_host_fails(lab, bo
 
 def test_ranks_get_their_arguments_from_the_inventory_and_show_one_release(lab):
     head, _ = (
-        add(lab, vllm_cluster="pair", vllm_rank=n, ansible_host=f"127.0.0.{n + 1}") for n in (0, 1)
+        add(lab, vllm_cluster="pair", vllm_rank=n, address=f"127.0.0.{n + 1}") for n in (0, 1)
     )
     lab.want(ALPHA, model="m")
     report = api.rollout(lab.selection)

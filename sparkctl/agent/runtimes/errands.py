@@ -108,7 +108,8 @@ def try_arguments(arguments: list[str], patched: dict[str, str], validate: bool)
     sys.meta_path.insert(0, _PatchedFiles(patched))
     try:
         serve = importlib.import_module("vllm.entrypoints.cli.serve")
-        command, parser = serve.ServeSubcommand(), serve.FlexibleArgumentParser(prog="vllm")
+        parsers = importlib.import_module("vllm.utils.argparse_utils")
+        command, parser = serve.ServeSubcommand(), parsers.FlexibleArgumentParser(prog="vllm")
         command.subparser_init(parser.add_subparsers(dest="subparser"))
     except (Exception, SystemExit):
         return False

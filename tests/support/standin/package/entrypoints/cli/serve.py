@@ -29,8 +29,6 @@ def add_flags(parser):
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--api-key", default=os.environ.get("VLLM_API_KEY"))
     parser.add_argument("--ssl-certfile")
-    for flag in ("--nnodes", "--node-rank", "--master-addr"):
-        parser.add_argument(flag)
     parser.add_argument("--headless", action="store_true")
     for of_a_rank in ("--nnodes", "--node-rank", "--master-addr"):
         parser.add_argument(of_a_rank)
