@@ -233,6 +233,9 @@ class Host:
             is_up = launch.service != old.service and self._service(launch).status().running
             return ["it was not started as its release says"] if is_up else []
         obstacles = self._service(old).restart_obstacles()
+        is_on_record = self._store.load().committed or self._service(old).running_settings()
+        if launch.arguments and not is_on_record:
+            obstacles.append("sparkctl has no record of its arguments; `sparkctl adopt` makes one")
         if old.runtime and not self.find_runtime(old):
             obstacles.append(f"its runtime, {old.runtime.location}, is gone")
         return obstacles

@@ -170,6 +170,7 @@ def _unpatched(link: Link, planner: Planner) -> tuple[Release, Patches]:
     patches = Patches()
     if isinstance(release.launch.service, ManagedSettings):
         patches = planner.patches_of(link, release).changed(patchsets=(), waived=())
+    planner.remember(patches)
     launch = with_compile_cache(release.launch, patches, STOCK.id, link.survey.install.identity)
     blob = digest(patches.stored) if patches.env_in_launch else None
     return Release(release_id(STOCK.id, launch, patches), patches=blob, launch=launch), patches

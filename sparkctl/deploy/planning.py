@@ -109,6 +109,7 @@ class Planner:
     def compose(self, unit: Unit, spec: Spec) -> dict[str, Transition]:
         """What the spec comes to on each rank. Nothing, if a dry run lacks its runtime."""
         self.images.add_hosts(unit.links)
+        self.remember(spec.patches)
         launches = unit.by_host(lambda link: self._resolve(link, spec))
         if any(launch.runtime and not launch.runtime.id for launch in launches.values()):
             for link in unit.links:
@@ -121,7 +122,6 @@ class Planner:
 
     def describe(self, unit: Unit, hosts: Mapping[str, Transition], patches: Patches) -> Plan:
         """Tell the report what changes, and why the unit restarts if it does."""
-        self._stored[digest(patches.stored)] = patches
         described = unit.each(lambda link: self._describe(link, hosts[link.name], patches))
         reasons = [reason for reason, _ in described]
         reason = next(filter(None, reasons), "--restart" if self._options.restart else "")
@@ -140,6 +140,10 @@ class Planner:
             self._stored[release.patches] = stored_patches(link, release)
             link.run.secrets.update(self._stored[release.patches].secrets)
         return self._stored[release.patches]
+
+    def remember(self, patches: Patches) -> None:
+        """These are new, so no host can be asked for them."""
+        self._stored[digest(patches.stored)] = patches
 
     def refuse_hand_edits(self, link: Link, way: Transition) -> None:
         if not self._options.overwrite:
@@ -240,8 +244,6 @@ class Planner:
             link.call(
                 Host.try_arguments, launch, {p: way.contents[it] for p, it in sources.items()}
             )
-        if survey.service.running and launch.arguments and not survey.state.committed:
-            obstacles.append("sparkctl has no record of its arguments; `sparkctl adopt` makes one")
         return [*survey.outdated, *obstacles]
 
 

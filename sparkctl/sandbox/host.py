@@ -58,7 +58,7 @@ class SandboxHost:
             "sparkctl_state_dir": str(self.folder / "state"),
             "vllm_service": {
                 "kind": "process",
-                "command": shlex.join(self.argv),
+                "command": f'{shlex.join(self.argv)} "$@"',
                 "cwd": str(self.folder),
                 "env": dict(self.env),
             },

@@ -44,6 +44,7 @@ def test_it_lands_one_patch_and_rolls_another_back(demo):
     print(output)
     assert demo.returncode == 0
     assert "kv-group-size: group size 2 (SPARKCTL_KV_GROUP_SIZE=auto" in output
+    assert "+ args.enable-prefix-caching: false" in output
     assert "sandbox2 never restarted" in output
 
 
