@@ -11,7 +11,7 @@ from sparkctl.agent import boot, procfs, supervisor
 from sparkctl.agent.lease import Claim, LeaseFile
 from sparkctl.agent.services import jobs
 from sparkctl.agent.settings import Launch, ManagedSettings
-from sparkctl.agent.state import Change, Record, Release, State
+from sparkctl.agent.state import Change, Pending, Record, Release, State
 from sparkctl.agent.store import Store, locked
 from sparkctl.agent.supervisor import PAUSES, Supervisor
 from sparkctl.agent.transaction import Transaction
@@ -102,6 +102,19 @@ def test_it_holds_still_under_a_lease_and_after_a_stop(watched):
 def test_it_waits_while_another_server_of_the_machine_loads(watched):
     with locked(watched.store.folder.parent, 0):
         assert watched.starts_after(1000) == 0
+    assert watched.starts_after(0) == 1
+
+
+def test_a_rank_starts_by_itself_unless_its_rollout_was_cut_short(watched):
+    headless = {"headless": ("--headless",)}
+    watched.launch = replace(watched.launch, args=headless, listens=False, clustered=True)
+    watched.commit()
+    state = watched.store.load()
+    change = replace(state.committed.change, id="2", cluster="pair", was_running=True)
+    watched.store.begin(state, Pending(change, "attempt", "an earlier boot", 0))
+    watched.store.enter("restored")
+    assert watched.starts_after(1000) == 0
+    watched.store.abandon(state)
     assert watched.starts_after(0) == 1
 
 
