@@ -281,6 +281,7 @@ def _judge_stage(
         )
     elif effort.problem != NO_TIME:
         yield _unanswered([first, *others], stage, effort, worked=then is not None)
+        yield from (skipped(probe, f"not tried, since {first} got no answer") for probe in others)
     elif then is not None and old and is_overdue(effort.seconds, old.seconds):
         took = f"{effort.seconds:.0f} s were not enough, and it took {old.seconds:.0f} s before"
         yield regressed(first, f"probing {stage.title}: {took}")
@@ -300,7 +301,7 @@ def _unanswered(probes: Sequence[str], stage: Stage, effort: Effort, *, worked: 
     """The first probe answers for its stage."""
     summary = f"probing {stage.title}: {effort.problem}"
     if worked or not effort.rejected:
-        return regressed(probes[0], summary)
+        return failed(probes[0], summary).but(regression=worked)
     switches = ", ".join(f"{probe}: false" for probe in probes)
     return inconclusive(probes[0], summary, f"To go without that, set `checks: {{{switches}}}`.")
 

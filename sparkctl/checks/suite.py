@@ -102,7 +102,7 @@ def judge(
 
     def ruling(probe: Verdict) -> Verdict:
         acceptable = probe.is_among(accept) and check_of(probe.check) in CHECK_NAMES
-        return probe.excused(ACCEPTED) if probe.blocking and acceptable else probe
+        return probe.excused(ACCEPTED) if probe.objects and acceptable else probe
 
     scope = Scope(config, workload, only=only, changed=changed, stored=stored)
     if earlier:

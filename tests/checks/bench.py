@@ -1,6 +1,7 @@
 """A stand-in to run checks on, and short ways to say which and what came of it."""
 
 import shutil
+from dataclasses import replace
 
 from sparkctl.checks import ChecksConfig, judge
 from sparkctl.checks.config import PROBE_NAMES
@@ -62,6 +63,22 @@ class Intercepted(Replaying):
 
     def sleep(self, seconds):
         pass
+
+
+class Clocked(Intercepted):
+    """A stand-in whose tokens take exactly `step` seconds, whatever this machine is doing."""
+
+    def __init__(self, server, step):
+        super().__init__(server, lambda *_: None)
+        self.step = step
+
+    def replay(self, calls, **options):
+        done = self._server.replay(calls, **options)
+        replies = []
+        for reply in done.replies:
+            times = tuple(self.step * count for count in range(1, len(reply.line_times) + 1))
+            replies.append(replace(reply, line_times=times, seconds=max(times, default=self.step)))
+        return replace(done, replies=tuple(replies), reading=replace(done.reading, waited=0))
 
 
 def switches(*names, **more):

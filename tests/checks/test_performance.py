@@ -1,5 +1,4 @@
 import math
-from dataclasses import replace
 
 import pytest
 
@@ -14,7 +13,7 @@ from sparkctl.checks.verdict import NO_TIME, by_check
 from tests.checks import traffic
 from tests.checks.bench import (
     PATIENT,
-    Intercepted,
+    Clocked,
     blocking,
     only,
     only_probes,
@@ -179,22 +178,6 @@ def test_figures_take_in_the_noise_between_starts():
         return figure.high - figure.low
 
     assert width(1, 1, 1, 1, 1, 1) < width(1, 1) < width(1, 1, 1.2, 0.8, 0.8, 1.2)
-
-
-class Clocked(Intercepted):
-    """A stand-in whose tokens take exactly `step` seconds, whatever this machine is doing."""
-
-    def __init__(self, server, step):
-        super().__init__(server, lambda *_: None)
-        self.step = step
-
-    def replay(self, calls, **options):
-        done = self._server.replay(calls, **options)
-        replies = []
-        for reply in done.replies:
-            times = tuple(self.step * count for count in range(1, len(reply.line_times) + 1))
-            replies.append(replace(reply, line_times=times, seconds=max(times, default=self.step)))
-        return replace(done, replies=tuple(replies), reading=replace(done.reading, waited=0))
 
 
 DECODE = only_probes("performance.decode", "performance.capacity")

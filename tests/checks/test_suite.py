@@ -235,6 +235,8 @@ def test_verify_fails_for_what_was_not_accepted_and_for_what_got_worse(server):
     assert as_before.passed
     assert checks.verify(server, config, [], accepted.evidence).passed
     assert not checks.verify(server, config, [], as_before.evidence).passed
+    later = judge(server, config, [], as_before.evidence, accept=["prefix_cache"])
+    assert checks.verify(server, config, [], later.evidence).passed
     assert not checks.verify(server.serve(CACHE="none"), config, [], accepted.evidence).passed
 
 

@@ -19,7 +19,15 @@ from sparkctl.checks.probes.traffic import Attempt, TrafficSample
 from sparkctl.checks.session import Scope
 from sparkctl.checks.workload import Entry
 from sparkctl.errors import BadInput, Refused
-from tests.checks.bench import ABLE, Intercepted, only_probes, standing, verdict_of
+from tests.checks.bench import (
+    ABLE,
+    Clocked,
+    Intercepted,
+    blocking,
+    only_probes,
+    standing,
+    verdict_of,
+)
 from tests.support import standin
 
 ASKING = {"messages": [{"role": "user", "content": "Grüße"}]}
@@ -222,3 +230,10 @@ def test_record_adds_to_no_file_that_is_not_a_workload(lab):
     lab.add()
     ended = lab.run("record", "inventory/hosts.yml", expect=2)
     assert "hosts.yml:1: not JSON" in ended.stderr
+
+
+def test_a_slower_workload_fails(server, errands):
+    config = only_probes("performance.workload")
+    baseline = measure_baseline(Clocked(server.serve(*ABLE), 0.1), config, errands)
+    verdict = verdict_of(Clocked(server, 0.2), config, baseline, workload=errands)
+    assert "workload throughput went from" in blocking(verdict)["performance.workload"]

@@ -4,6 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 from pydantic import Field
@@ -34,6 +35,7 @@ _ALPHA = 0.005
 """The chance of a false alarm that each test may have."""
 _NEAR_TIES = 0.02
 """The share of a model's greedy answers that a harmless release may turn in any one way."""
+_PROMPT_TOKENS_A_STEP = 64
 _MOST_EXAMPLES = 10
 _FAILS = "fail"
 
@@ -160,9 +162,11 @@ def _attempt(entry: Entry, answer: Answer) -> Attempt:
 
 
 def _timing(batch: Batch) -> Timing:
-    seconds = max(answer.reply.seconds for answer in batch.answers)
-    tokens = sum(answer.new_tokens or 1 for answer in batch.answers)
-    return Timing(cost=seconds / tokens, load=speed.decoding_load(batch), seconds=seconds)
+    """Sampled answers differ in length, so the time is spread over all the work that was done."""
+    answers = batch.answers
+    seconds = fmean(answer.reply.seconds for answer in answers)
+    tokens = sum(each.new_tokens + each.prompt_tokens / _PROMPT_TOKENS_A_STEP for each in answers)
+    return Timing(cost=seconds / (tokens or 1), load=speed.decoding_load(batch), seconds=seconds)
 
 
 def _hit_share(batches: Sequence[Batch]) -> float | None:
