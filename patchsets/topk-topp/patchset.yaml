@@ -1,6 +1,6 @@
 name: topk-topp
-version: "1.0.1"
-summary: An exact top-k/top-p mask and draw in Triton, for batches whose every top_k is at most 128.
+version: "2.0.0"
+summary: An exact top-k/top-p mask and draw in Triton, for every batch.
 requires: ">=0.23"
 
 variants:
@@ -43,7 +43,7 @@ variants:
                   top_k = self.top_k.gpu[expanded_idx_mapping] if do_top_k else None
         replace: |2
                   top_k = self.top_k.gpu[expanded_idx_mapping] if do_top_k else None
-                  sparkctl_topk_route.note_largest(top_k, self.top_k.np[idx_mapping_np])
+                  sparkctl_topk_route.note_values(top_k, self.top_k.np[idx_mapping_np])
       - file: vllm/v1/worker/gpu_input_batch.py
         find: |
           from vllm.lora.request import LoRARequest
@@ -54,7 +54,7 @@ variants:
         find: |2
                       top_k=None if self.no_top_k else self.top_k[:num_reqs],
         replace: |2
-                      top_k=sparkctl_topk_route.note_largest(
+                      top_k=sparkctl_topk_route.note_values(
                           None if self.no_top_k else self.top_k[:num_reqs],
                           self.top_k_cpu[:num_reqs],
                       ),
@@ -75,7 +75,7 @@ variants:
                       cu_num_draft_tokens,
                       num_tokens,
                   )
-                  sparkctl_topk_route.inherit_largest(top_k, sampling_metadata.top_k)
+                  sparkctl_topk_route.inherit_values(top_k, sampling_metadata.top_k)
 
   # From vLLM 0.34: the old runner is gone, and the CPU has a sampler of its own
   - files: *modules
@@ -96,7 +96,7 @@ variants:
                   top_k = self.top_k[expanded_idx_mapping] if do_top_k else None
         replace: |2
                   top_k = self.top_k[expanded_idx_mapping] if do_top_k else None
-                  sparkctl_topk_route.note_largest(top_k, top_k_np)
+                  sparkctl_topk_route.note_values(top_k, top_k_np)
 
 # With a seed, vLLM masks and then draws. Without one, on a GPU, it would ask FlashInfer.
 exercise:

@@ -1,8 +1,8 @@
-"""An exact top-k and top-p mask for small k. Installed by sparkctl's topk-topp.
+"""An exact top-k and top-p mask. Installed by sparkctl's topk-topp.
 
-`logits` is [rows, vocabulary]; `k` and `p` hold one value a row. `max_top_k` is the largest k as
-the CPU knows it, or 0 where it doesn't. It only picks the path: a wrong one costs time, and
-changes no result.
+`logits` is [rows, vocabulary]; `k` and `p` hold one value a row, or are None. A row without top-k
+has the vocabulary's size for its k. `max_top_k` is the largest k as the CPU knows it, or 0 where
+it doesn't. It only picks the path: a wrong one costs time, and changes no result.
 """
 
 import os
@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-MAX_TOP_K = 128
+SMALL_K = 128
 
 _INTEGERS = (torch.int32, torch.int64)
 _WARM_UP = {"determine_available_memory", "compile_or_warm_up_model"}  # Methods of vLLM's workers.
@@ -25,26 +25,21 @@ _broken = False
 def apply_top_k_top_p(
     logits: torch.Tensor, k: torch.Tensor | None, p: torch.Tensor | None, max_top_k: int
 ) -> torch.Tensor:
-    """Sets to -inf, in place, what vLLM's sort path would. A larger k goes to vLLM's own path."""
-    if k is not None and mask(logits, k, p, max_top_k):
-        return logits
-    if (k is None and p is None) or not logits.numel():
-        return logits
-    try:
-        from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p as vllm_own
-    except ImportError:
+    """Sets to -inf, in place, what vLLM's sort path would."""
+    if not mask(logits, k, p, max_top_k) and _has_work(logits, k, p):
         _mask_in_torch(logits, k, p)
-        return logits
-    return vllm_own(logits, k, p)
+    return logits
 
 
-def mask(logits: torch.Tensor, k: torch.Tensor, p: torch.Tensor | None, max_top_k: int) -> bool:
-    """Masks in place, or returns False where this batch is not one for us."""
-    if not _is_small(logits, k, p, max_top_k):
+def mask(
+    logits: torch.Tensor, k: torch.Tensor | None, p: torch.Tensor | None, max_top_k: int
+) -> bool:
+    """Masks in place, or returns False where there is nothing to do, or no kernel for it."""
+    if not _has_work(logits, k, p):
         return False
     rows = logits if logits.stride(1) == 1 else logits.contiguous()
     if plan := prepare(rows):
-        plan.run(rows, k, _packed(p))
+        plan.run(rows, k, _packed(p), _is_wide(k, max_top_k))
         if rows is not logits:
             logits.copy_(rows)
         _announce("masking in Triton")
@@ -57,20 +52,20 @@ def mask(logits: torch.Tensor, k: torch.Tensor, p: torch.Tensor | None, max_top_
 
 
 def draw(
-    logits: torch.Tensor, k: torch.Tensor, p: torch.Tensor | None, max_top_k: int
+    logits: torch.Tensor, k: torch.Tensor | None, p: torch.Tensor | None, max_top_k: int
 ) -> torch.Tensor | None:
     """One token a row from the softmax of what `mask` would keep, by torch's default generator.
 
-    Leaves the logits as they are. Returns None where this batch is not one for the kernels.
+    Leaves the logits as they are. Returns None where there is no kernel for them.
     """
-    if not _is_small(logits, k, p, max_top_k):
+    if not _has_work(logits, k, p):
         return None
     rows = logits if logits.stride(1) == 1 else logits.contiguous()
     if not (plan := prepare(rows)):
         return None
     uniforms = torch.rand(rows.shape[0], dtype=torch.float32, device=rows.device)
     tokens = torch.empty_like(uniforms, dtype=torch.int64)
-    plan.run(rows, k, _packed(p), uniforms, tokens)
+    plan.run(rows, k, _packed(p), _is_wide(k, max_top_k), uniforms, tokens)
     _announce("drawing in Triton, in FlashInfer's place")
     return tokens
 
@@ -98,22 +93,26 @@ def _is_warming_up() -> bool:
     return frame is not None
 
 
-def _is_small(
-    logits: torch.Tensor, k: torch.Tensor, p: torch.Tensor | None, max_top_k: int
-) -> bool:
-    if not 0 < max_top_k <= MAX_TOP_K:
+def _has_work(logits: torch.Tensor, k: torch.Tensor | None, p: torch.Tensor | None) -> bool:
+    if k is None and p is None:
         return False
     # The kernels take bare addresses, so nothing further on would notice a mismatch.
     shape, device = logits.shape, logits.get_device()
-    fits = len(shape) == 2 and k.shape == (shape[0],) and k.get_device() == device
-    if not fits or (p is not None and (p.shape != k.shape or p.get_device() != device)):
-        given = [
-            f"{list(each.shape)} on {each.device}" for each in (logits, k, p) if each is not None
-        ]
-        raise ValueError(f"k and p need one value for each row of logits, on its device: {given}")
-    if k.dtype not in _INTEGERS:
+    for each in (k, p):
+        if each is not None and (
+            len(shape) != 2 or each.shape != (shape[0],) or each.get_device() != device
+        ):
+            raise ValueError(
+                "k and p need one value for each row of logits, on its device: got "
+                f"{list(each.shape)} on {each.device} for {list(shape)} on {logits.device}"
+            )
+    if k is not None and k.dtype not in _INTEGERS:
         raise ValueError(f"k must be int32 or int64, not {k.dtype}")
     return 0 not in shape
+
+
+def _is_wide(k: torch.Tensor | None, max_top_k: int) -> bool:
+    return k is None or not 0 < max_top_k <= SMALL_K
 
 
 def _packed(p: torch.Tensor | None) -> torch.Tensor | None:
@@ -123,20 +122,29 @@ def _packed(p: torch.Tensor | None) -> torch.Tensor | None:
 
 
 def _mask_in_torch(logits: torch.Tensor, k: torch.Tensor | None, p: torch.Tensor | None) -> None:
-    """Sorts only what top-k keeps. It reads sizes off the tensors, which on a GPU would wait."""
-    logits.masked_fill_(logits.isnan(), -torch.inf)
-    if k is not None:
-        k = k.long().clamp(1, logits.shape[1])
-        kth = logits.topk(int(k.max())).values.gather(1, k[:, None] - 1)
-        logits.masked_fill_(logits < kth, -torch.inf)
-    if p is None:
-        return
-    width = max(1, int((logits > -torch.inf).sum(1).max()))
-    ids = logits.topk(width, sorted=False).indices.sort().values
-    values, order = logits.gather(1, ids).sort(stable=True)
-    dropped = values.double().softmax(1).cumsum(1) <= 1 - p.double()[:, None]
-    dropped[:, -1] = False
-    logits.scatter_(1, ids.gather(1, order), values.masked_fill_(dropped, -torch.inf))
+    """Row by row, sorting only what might stay. On a GPU it would wait for each value of k."""
+    rows, vocab = logits.shape
+    ks = [vocab] * rows if k is None else k.tolist()
+    ps = [1.0] * rows if p is None else p.tolist()
+    for row, top_k, top_p in zip(logits, ks, ps, strict=True):
+        if top_k >= vocab and top_p >= 1:
+            continue
+        row.nan_to_num_(-torch.inf, torch.inf, -torch.inf)
+        if top_k < vocab:
+            row.masked_fill_(row < row.topk(max(top_k, 1)).values[-1], -torch.inf)
+        if top_p < 1 and row.max().isfinite():
+            _mask_top_p(row, top_p)
+
+
+def _mask_top_p(row: torch.Tensor, p: float) -> None:
+    ids = (row > -torch.inf).nonzero().flatten()
+    shares = row[ids].double().softmax(0)
+    light = shares < (1 - p) / (2 * len(ids))  # Together these weigh less than what must go.
+    ascending, order = shares[~light].sort(stable=True)
+    dropped = shares[light].sum() + ascending.cumsum(0) <= 1 - p
+    dropped[-1] = False
+    row[ids[light]] = -torch.inf
+    row[ids[~light][order[dropped]]] = -torch.inf
 
 
 def _announce(how: str) -> None:
@@ -144,9 +152,4 @@ def _announce(how: str) -> None:
         return
     _announced.add(how)
     # Printed, since a logging level must not hide the proof that this ran.
-    print(
-        f"topk-topp: engaged, {how}. Batches in which every request has a top_k of 1 to "
-        f"{MAX_TOP_K} take this path, seeded or not, with or without a drafter. "
-        "Other batches take vLLM's own.",
-        flush=True,
-    )
+    print(f"topk-topp: engaged, {how}", flush=True)

@@ -1,4 +1,4 @@
-"""Exact top-k and top-p in two Triton launches that read the logits once and write them once.
+"""Exact top-k and top-p in Triton: two launches where every k is small, and otherwise four.
 
 A row is cut into stripes of CHUNKS * WIDTH tokens, and chunk c is the c-th run of WIDTH tokens in
 every stripe. Likely tokens have neighbouring ids, and this spreads them over many chunks.
@@ -7,6 +7,11 @@ every stripe. Likely tokens have neighbouring ids, and this spreads them over ma
 same floor, a value that at least k tokens reach. A chunk that reaches the floor is hot. One
 program per row settles the few hot chunks, while the others overwrite the cold ones unread. No
 program waits for another, and nothing is kept between calls.
+
+A row is wide if its k is over SMALL_K, or it has none. For those, `tally` sorts the tokens into
+bins by their depth under the peak. `gather` finds the bin that holds the cut, masks what lies
+under it, and lists the tokens still in doubt, which `select` then settles. Whatever is added in an
+order that varies is an integer, since all ranks of a server must come to the same bits.
 
 A survivor is a token that reaches the floor. Mass is probability that is not yet normalized.
 A token's key orders it as a stable ascending sort would: by value, then by id. NaN counts as -inf.
@@ -28,14 +33,34 @@ RIVALS = tl.constexpr(32)  # How many survivors each survivor is compared with i
 # A row's scratch, in 4-byte words: the maxima, the survivors' ids, and the hot chunks as int16.
 SCRATCH = tl.constexpr(CHUNKS.value + LISTED.value + LISTED.value // 2)
 
+SMALL_K = tl.constexpr(128)
+PART = tl.constexpr(4096)  # Tokens for one program of `tally` or `gather`.
+PARTS = tl.constexpr(128)  # The most that a row can have.
+BINS = tl.constexpr(1024)  # The last one is open below.
+GATHERED = tl.constexpr(4096)  # The most tokens in doubt that a row can list.
+# A batch with wide rows has more scratch. These are the words at which its pieces start.
+HISTOGRAM = SCRATCH  # An int64 for each bin: its count, and under that its mass.
+KEYS = tl.constexpr(HISTOGRAM.value + 2 * BINS.value)  # Of the tokens in doubt.
+PART_MASSES = tl.constexpr(KEYS.value + 2 * GATHERED.value)  # Of tokens that are surely kept.
+CURSOR = tl.constexpr(PART_MASSES.value + PARTS.value)  # How many keys are listed so far.
+BIN_WIDTH = tl.constexpr(CURSOR.value + 1)
+FIRST_BIN = tl.constexpr(CURSOR.value + 2)  # The highest that is in doubt.
+IN_DOUBT = tl.constexpr(CURSOR.value + 3)  # How many tokens are.
+STILL_TO_DROP = tl.constexpr(CURSOR.value + 4)  # How much of their mass top-p takes.
+WIDE_SCRATCH = tl.constexpr(CURSOR.value + 32)
+COUNT_SHIFT = tl.constexpr(44)
+ONE_TOKEN = tl.constexpr(1 << COUNT_SHIFT.value)
+BIN_UNIT = tl.constexpr(2.0**24)  # What a token at the top of its bin adds to the bin's mass.
+UNIT = tl.constexpr(2.0**40)  # The peak's weight as an integer.
+
 INF = tl.constexpr(float("inf"))
 LOWEST = tl.constexpr(-3.4028234663852886e38)
 NO_KEY = tl.constexpr(2**63 - 1)
 
 
 @triton.jit
-def find_maxima(logits, stride, scratch, VOCAB: tl.constexpr, PDL: tl.constexpr):
-    """Grid: (STRIPE / COLUMNS * rows,)."""
+def find_maxima(logits, stride, scratch, pitch, VOCAB: tl.constexpr, PDL: tl.constexpr):
+    """Grid: (STRIPE / COLUMNS * rows,). `pitch` is a row's scratch: SCRATCH or WIDE_SCRATCH."""
     if PDL:
         tl.extra.cuda.gdc_launch_dependents()
     row = (tl.program_id(0) // (STRIPE // COLUMNS)).to(tl.int64)
@@ -46,7 +71,104 @@ def find_maxima(logits, stride, scratch, VOCAB: tl.constexpr, PDL: tl.constexpr)
         values = tl.load(logits + row * stride + start + columns, columns < VOCAB - start, -INF)
         best = tl.where(values > best, values.to(tl.float32), best)
     chunks = part * (COLUMNS // WIDTH) + tl.arange(0, COLUMNS // WIDTH)
-    tl.store(scratch + row * SCRATCH + chunks, tl.max(best.reshape(COLUMNS // WIDTH, WIDTH), 1))
+    work = scratch + row * pitch
+    tl.store(work + chunks, tl.max(best.reshape(COLUMNS // WIDTH, WIDTH), 1))
+    if pitch > SCRATCH:
+        tl.static_assert(BINS == CHUNKS)
+        tl.store(_as_int64(work + HISTOGRAM) + chunks, 0)
+        tl.store(work + CURSOR, 0.0)
+
+
+@triton.jit
+def tally(
+    logits,
+    stride,
+    scratch,
+    pitch,
+    top_k,
+    k_stride,
+    top_p,
+    has_p,
+    VOCAB: tl.constexpr,
+    PDL: tl.constexpr,
+):
+    """Adds each wide row's tokens to its histogram. Grid: (rows, parts)."""
+    index = tl.program_id(0).to(tl.int64)
+    work = scratch + index * pitch
+    k, p = _limits(top_k, k_stride, top_p, has_p, index, VOCAB)
+    if PDL:
+        tl.extra.cuda.gdc_wait()
+        tl.extra.cuda.gdc_launch_dependents()
+    if (k > SMALL_K) & _is_cut(k, p, VOCAB):
+        values, _ = _load_part(logits + index * stride, tl.program_id(1), VOCAB)
+        maxima = tl.load(work + tl.arange(0, CHUNKS))
+        peak = tl.max(maxima)
+        # A whole vocabulary at this depth would weigh less than what top-p drops.
+        least_total = tl.maximum(tl.sum(_weight(maxima, LOWEST, peak)), 1.0)
+        depth = tl.log(VOCAB / (tl.maximum(1 - p, 1e-8) * least_total))
+        width = tl.where(k < VOCAB, 32.0, tl.maximum(depth, 1.0)) / (BINS - 1)
+        if tl.program_id(1) == 0:
+            tl.store(work + BIN_WIDTH, width)
+        bins = _bin(values, peak, width)
+        shares = tl.exp(bins * width - _depth(values, peak))
+        cells = (tl.minimum(shares, 1.5) * BIN_UNIT + 0.5).to(tl.int32).to(tl.int64)
+        cells += ONE_TOKEN
+        histogram = _as_int64(work + HISTOGRAM)
+        tl.atomic_add(histogram + _cell(bins), cells, bins < BINS - 1, sem="relaxed")
+        # Most tokens lie in the last bin, and would queue up there.
+        deep = tl.sum(tl.where(bins == BINS - 1, cells, 0))
+        tl.atomic_add(histogram + BINS - 1, deep, sem="relaxed")
+
+
+@triton.jit
+def gather(
+    logits,
+    stride,
+    scratch,
+    pitch,
+    top_k,
+    k_stride,
+    top_p,
+    has_p,
+    draws,
+    VOCAB: tl.constexpr,
+    PDL: tl.constexpr,
+):
+    """Lists each wide row's tokens in doubt, and masks those under them. Grid: (rows, parts).
+
+    For a draw it masks nothing, and stores the mass above them. A row with too many in doubt
+    is left as it is, for the slow path.
+    """
+    index, part = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    row, work = logits + index * stride, scratch + index * pitch
+    k, p = _limits(top_k, k_stride, top_p, has_p, index, VOCAB)
+    if PDL:
+        tl.extra.cuda.gdc_wait()
+        tl.extra.cuda.gdc_launch_dependents()
+    if (k > SMALL_K) & (_is_cut(k, p, VOCAB) | (draws != 0)):
+        values, ids = _load_part(row, part, VOCAB)
+        peak = _peak(work)
+        width = tl.load(work + BIN_WIDTH, _is_cut(k, p, VOCAB), 1.0)
+        first, last, count, still_to_drop = _bins_in_doubt(work, k, p, peak, width, VOCAB)
+        if part == 0:
+            tl.store(work + FIRST_BIN, first.to(tl.float32))
+            tl.store(work + IN_DOUBT, count.to(tl.float32))
+            tl.store(work + STILL_TO_DROP, still_to_drop)
+        if count <= GATHERED:
+            bins = _bin(values, peak, width)
+            if draws != 0:
+                above = tl.sum(tl.where(bins < first, _weight(values, LOWEST, peak), 0.0))
+                tl.store(work + PART_MASSES + part, above)
+            else:
+                masked = tl.where(bins > last, -INF, values)
+                tl.store(row + ids, masked, ids < VOCAB)
+            doubted = ((bins >= first) & (bins <= last)).to(tl.int32)
+            found = tl.sum(doubted)
+            if found > 0:
+                cursor = (work + CURSOR).to(tl.pointer_type(tl.int32))
+                slots = tl.atomic_add(cursor, found, sem="relaxed") + tl.cumsum(doubted) - 1
+                fits = (doubted != 0) & (slots < GATHERED)
+                tl.store(_as_int64(work + KEYS) + slots, _key(values, ids), fits)
 
 
 @triton.jit
@@ -54,6 +176,7 @@ def select(
     logits,
     stride,
     scratch,
+    pitch,
     top_k,
     k_stride,
     top_p,
@@ -66,25 +189,44 @@ def select(
 ):
     """Masks the logits in place; or with DRAW leaves them alone, and draws one kept token a row.
 
-    Grid: (rows, 1 + programs that overwrite cold chunks). `k_stride` counts 4-byte words, so
-    that an int64 k is read by its low half.
+    Grid: (rows, 1 + programs that overwrite cold chunks).
     """
     index = tl.program_id(0).to(tl.int64)
-    row = logits + index * stride
-    maxima = scratch + index * SCRATCH
-    k = tl.load(top_k.to(tl.pointer_type(tl.int32)) + index * k_stride)
-    k = tl.maximum(k, 1)
-    p = tl.load(top_p + index, has_p != 0, INF)
+    row, work = logits + index * stride, scratch + index * pitch
+    k, p = _limits(top_k, k_stride, top_p, has_p, index, VOCAB)
     if PDL:
         tl.extra.cuda.gdc_wait()
-    floor = _floor(maxima, k)
-    if tl.program_id(1) > 0:
-        _overwrite_cold(row, maxima, floor, VOCAB)
-    elif DRAW:
-        token = _settle(row, maxima, floor, k, p, tl.load(uniforms + index), VOCAB, DRAW)
-        tl.store(tokens + index, token)
-    else:
-        _settle(row, maxima, floor, k, p, 0.0, VOCAB, DRAW)
+    if _is_cut(k, p, VOCAB) | DRAW:
+        uniform = tl.load(uniforms + index) if DRAW else 0.0
+        is_wide = (pitch > SCRATCH) & (k > SMALL_K)
+        in_doubt = tl.load(work + IN_DOUBT, is_wide, GATHERED + 1).to(tl.int32)
+        token = 0
+        if in_doubt > GATHERED:
+            floor = _floor(work, k)
+            if tl.program_id(1) > 0:
+                _overwrite_cold(row, work, floor, VOCAB)
+            else:
+                token = _settle(row, work, floor, k, p, uniform, VOCAB, DRAW)
+        elif tl.program_id(1) == 0:
+            if in_doubt <= 512:
+                token = _settle_wide(row, work, in_doubt, k, p, uniform, 512, VOCAB, DRAW)
+            else:
+                token = _settle_wide(row, work, in_doubt, k, p, uniform, GATHERED, VOCAB, DRAW)
+        if DRAW:
+            tl.store(tokens + index, token)
+
+
+@triton.jit
+def _limits(top_k, k_stride, top_p, has_p, index, VOCAB: tl.constexpr):
+    """`k_stride` counts 4-byte words, to read an int64 by its low half. It is -1 without a k."""
+    k = tl.load(top_k.to(tl.pointer_type(tl.int32)) + index * k_stride, k_stride >= 0, VOCAB)
+    return tl.maximum(k, 1), tl.load(top_p + index, has_p != 0, INF)
+
+
+@triton.jit
+def _is_cut(k, p, VOCAB: tl.constexpr):
+    """False for a greedy row, to which vLLM gives neither a k nor a p."""
+    return (k < VOCAB) | (p < 1)
 
 
 @triton.jit
@@ -135,7 +277,7 @@ def _settle(row, maxima, floor, k, p, uniform, VOCAB: tl.constexpr, DRAW: tl.con
     while (count > LISTED) & (attempt < 3):
         if attempt == 1:
             floor = tl.maximum(floor, _kth_listed(row, survivors, LISTED, k, LISTED))
-        elif attempt == 2:
+        elif (attempt == 2) & (k < VOCAB):
             floor = _raise_floor(row, floor, _peak(maxima), k, VOCAB)
         if floor > listed_from:
             count = _list_survivors(row, hot_list, hot, floor, survivors, VOCAB, DRAW)
@@ -258,7 +400,136 @@ def _peak(maxima):
     return tl.max(tl.load(maxima + tl.arange(0, CHUNKS)))
 
 
-# The slow path, for rows whose survivors overflow the list.
+# Wide rows.
+
+
+@triton.jit
+def _load_part(row, part, VOCAB: tl.constexpr):
+    ids = part * PART + tl.arange(0, PART)
+    return tl.load(row + ids, ids < VOCAB, -INF).to(tl.float32), ids
+
+
+@triton.jit
+def _bin(values, peak, width):
+    """Never smaller for a smaller value. What is masked already gets BINS, which is no bin."""
+    bins = tl.minimum(_depth(values, peak) * (1 / width), BINS - 1)
+    return tl.where(values >= LOWEST, bins, BINS).to(tl.int32)
+
+
+@triton.jit
+def _cell(bins):
+    """Neighbouring bins are equally busy, so they get different cache lines."""
+    return bins % 64 * (BINS // 64) + bins // 64
+
+
+@triton.jit
+def _bins_in_doubt(work, k, p, peak, width, VOCAB: tl.constexpr):
+    """The first and last of them, their tokens, and the mass that top-p alone takes from those.
+
+    With a k, top-p's cut depends on top-k's, so all down to the k-th token's bin is in doubt.
+    """
+    bins = BINS - 1 - tl.arange(0, BINS)
+    cells = tl.load(_as_int64(work + HISTOGRAM) + _cell(bins))
+    counts = (cells >> COUNT_SHIFT).to(tl.int32) & 0xFFFFF
+    if k < VOCAB:
+        reached_by = tl.sum(counts) - tl.cumsum(counts) + counts
+        last = tl.min(tl.where(reached_by >= k, bins, BINS - 1))
+        first, still_to_drop = last * 0, tl.zeros([], tl.float32)
+    else:
+        shares = (cells & (ONE_TOKEN - 1)).to(tl.float32)
+        masses = shares * tl.exp(-bins * width) / BIN_UNIT
+        to_drop = _mass_to_drop(tl.sum(masses), p, peak)
+        last = tl.max(tl.where((tl.cumsum(masses) > to_drop) & (counts > 0), bins, 0))
+        first = tl.where(p < 1, last, BINS)
+        still_to_drop = to_drop - tl.sum(tl.where(bins > last, masses, 0.0))
+    count = tl.sum(tl.where((bins >= first) & (bins <= last), counts, 0))
+    return first, last, count, still_to_drop
+
+
+@triton.jit
+def _settle_wide(
+    row, work, count, k, p, uniform, SIZE: tl.constexpr, VOCAB: tl.constexpr, DRAW: tl.constexpr
+):
+    """Masks the tokens in doubt exactly, or returns the drawn token."""
+    exists = tl.arange(0, SIZE) < count
+    keys = tl.load(_as_int64(work + KEYS) + tl.arange(0, SIZE), exists, 0)
+    ordinals, ids, peak = (keys >> 32).to(tl.int32), keys.to(tl.int32), _peak(work)
+    weights = _in_units(_weight(_from_ordinal(ordinals), LOWEST, peak))
+    kept, to_drop = exists, tl.load(work + STILL_TO_DROP)
+    if k < VOCAB:
+        kth = _crossing(ordinals, exists, exists.to(tl.int32), count - k)[0]
+        kept = exists & (ordinals >= kth)
+        total = tl.sum(tl.where(kept, weights, 0)).to(tl.float32) / UNIT
+        to_drop = tl.where(p < 1, _mass_to_drop(total, p, peak), -1.0)
+    ordinal, token = _token_crossing(ordinals, ids, kept, weights, to_drop)
+    kept &= (ordinals > ordinal) | ((ordinals == ordinal) & (ids >= token))
+    if DRAW:
+        listed = tl.sum(tl.where(kept, weights, 0)).to(tl.float32) / UNIT
+        parts = tl.arange(0, PARTS)
+        masses = tl.load(work + PART_MASSES + parts, parts * PART < VOCAB, 0.0)
+        above = tl.sum(masses)
+        target = uniform * (listed + above)
+        if (target < listed) | (above == 0):
+            token = _token_crossing(ordinals, ids, kept, weights, target)[1]
+            token = tl.where(count > 0, token, 0)
+        else:
+            part, rest = _pick(masses, target - listed, PARTS)
+            values = _load_part(row, part, VOCAB)[0]
+            width = tl.load(work + BIN_WIDTH, _is_cut(k, p, VOCAB), 1.0)
+            is_above = _bin(values, peak, width) < tl.load(work + FIRST_BIN)
+            place = _pick(tl.where(is_above, _weight(values, LOWEST, peak), 0.0), rest, PART)[0]
+            token = part * PART + place
+    else:
+        tl.store(row + ids, -INF, exists & ~kept)
+    return token
+
+
+@triton.jit
+def _token_crossing(ordinals, ids, present, weights, mass):
+    """The token that takes the running mass past `mass`, in the order of the keys."""
+    target = _in_units(mass)
+    ordinal, before = _crossing(ordinals, present, weights, target)
+    return ordinal, _crossing(ids, present & (ordinals == ordinal), weights, target - before)[0]
+
+
+@triton.jit
+def _crossing(order, present, weights, target):
+    """Bisects for the value of `order` that takes the running weight past `target`, or else the
+    largest. Also gives the weight before that value."""
+    weights = tl.where(present, weights, 0)
+    low = tl.min(tl.where(present, order, 2**31 - 1))
+    high = tl.where(target < 0, low, tl.max(tl.where(present, order, 1 - 2**31)))
+    before = tl.zeros([], weights.dtype)
+    while low < high:
+        left = order <= ((low.to(tl.int64) + high) >> 1).to(tl.int32)
+        lighter = tl.sum(tl.where(left, weights, 0))
+        if lighter > target:
+            high = tl.max(tl.where(present & left, order, low))
+        else:
+            low, before = tl.min(tl.where(present & ~left, order, high)), lighter
+    return low, before
+
+
+@triton.jit
+def _pick(weights, target, SIZE: tl.constexpr):
+    """The place whose weight holds `target`, and how far into that weight it lies."""
+    places = tl.arange(0, SIZE)
+    last = tl.max(tl.where(weights > 0, places, 0))
+    place = tl.min(tl.where((tl.cumsum(weights) > target) & (weights > 0), places, last))
+    return place, target - tl.sum(tl.where(places < place, weights, 0.0))
+
+
+@triton.jit
+def _in_units(mass):
+    return (mass * UNIT).to(tl.int64)
+
+
+@triton.jit
+def _as_int64(words):
+    return words.to(tl.pointer_type(tl.int64))
+
+
+# The slow path, for rows whose survivors overflow their list.
 
 
 @triton.jit
@@ -334,13 +605,18 @@ def _load_stripe(row, start, VOCAB: tl.constexpr):
     return tl.load(row + ids, ids < VOCAB, -INF).to(tl.float32), ids
 
 
-# The arithmetic that both paths share.
+# The arithmetic that all paths share.
+
+
+@triton.jit
+def _depth(values, peak):
+    return tl.where(values == peak, 0.0, peak - values)
 
 
 @triton.jit
 def _weight(values, kth, peak):
     """Probability among the top k, scaled so that the peak has 1, even where that is +inf."""
-    return tl.where(values >= kth, tl.exp(tl.where(values == peak, 0.0, values - peak)), 0.0)
+    return tl.where(values >= kth, tl.exp(-_depth(values, peak)), 0.0)
 
 
 @triton.jit
@@ -362,11 +638,15 @@ def _ordinal(values):
 
 
 @triton.jit
+def _from_ordinal(ordinals):
+    size = tl.abs(ordinals).to(tl.float32, bitcast=True)
+    return tl.where(ordinals < 0, -size, size)
+
+
+@triton.jit
 def _halfway(low, high):
     """Halves the number of floats between the two, so that a bisection ends within 32 steps."""
-    ordinal = (_ordinal(low).to(tl.int64) + _ordinal(high) + 1) >> 1
-    size = tl.abs(ordinal).to(tl.int32).to(tl.float32, bitcast=True)
-    return tl.where(ordinal < 0, -size, size)
+    return _from_ordinal(((_ordinal(low).to(tl.int64) + _ordinal(high) + 1) >> 1).to(tl.int32))
 
 
 @triton.jit

@@ -23,9 +23,8 @@ MAX_VOCAB = 64 * kernels.STRIPE.value  # A lane has one bit of an int64 for each
 _INTERPRETED = triton.knobs.runtime.interpret
 # The releases whose `CompiledKernel.run` is known to take the arguments that `launcher` gives it.
 _KNOWN_TRITON = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
-_SCRATCH_BYTES = 4 * kernels.SCRATCH.value
-_PARTS = kernels.STRIPE.value // kernels.COLUMNS.value
-_WARPS = {"find_maxima": 2, "select": kernels.LANES.value // 32}
+_MAXIMA_PROGRAMS = kernels.STRIPE.value // kernels.COLUMNS.value
+_WARPS = {"find_maxima": 2, "tally": 8, "gather": 8, "select": kernels.LANES.value // 32}
 # Lets `find_maxima` issue all its loads at once, and two programs of `select` share a processor.
 _REGISTERS = 128
 
@@ -65,14 +64,17 @@ class Call(NamedTuple):
 
 
 def calls(layout: Layout, major: int) -> list[Call]:
-    """To find the maxima, to mask and to draw, on a card of that major compute capability."""
-    pdl = major >= 9  # Programmatic dependent launch: `select` starts up behind `find_maxima`.
+    """To find the maxima, tally, gather, mask and draw, at that major compute capability."""
+    pdl = major >= 9  # Programmatic dependent launch: each starts up behind the one before.
     size = layout.dtype.itemsize
-    divisors = [16, 16 // size, 16] if layout.aligned else [size, 1, 16]
-    shared = [f"*{TYPES[layout.dtype]}", "i64", "*fp32"]
-    types = [*shared, "*i32", "i32", "*fp32", "i32", "*fp32", "*i64"]
+    divisors = [16, 16 // size, 16, 16] if layout.aligned else [size, 1, 16, 16]
+    shared = [f"*{TYPES[layout.dtype]}", "i64", "*fp32", "i32"]
+    limited = [*shared, "*i32", "i32", "*fp32", "i32"]
+    types = [*limited, "*fp32", "*i64"]
     return [
         Call(kernels.find_maxima, shared, divisors, (layout.vocab, pdl), False),
+        Call(kernels.tally, limited, divisors, (layout.vocab, pdl), pdl),
+        Call(kernels.gather, [*limited, "i32"], divisors, (layout.vocab, pdl), pdl),
         Call(kernels.select, types, divisors, (layout.vocab, False, pdl), pdl),
         Call(kernels.select, types, divisors, (layout.vocab, True, pdl), pdl),
     ]
@@ -124,11 +126,12 @@ def _interpreted(call: Call) -> Launch:
 
 
 class Plan:
-    """The three kernels for one layout on one device."""
+    """The kernels for one layout on one device."""
 
     def __init__(self, device: int, layout: Layout) -> None:
         self.device = device
         self.stripes = triton.cdiv(layout.vocab, kernels.STRIPE.value)
+        self.parts = triton.cdiv(layout.vocab, kernels.PART.value)
         if _INTERPRETED:
             self.runtime, self.processors = _in_interpreter(device), 1
             launches = [_interpreted(call) for call in calls(layout, 0)]
@@ -137,30 +140,38 @@ class Plan:
             self.runtime, self.processors = _on_gpu(), card.multi_processor_count
             with torch.cuda.device(device):
                 launches = [launcher(c.compile(), c.constants) for c in calls(layout, card.major)]
-        self.find_maxima, self.mask, self.draw = launches
+        self.find_maxima, self.tally, self.gather, self.mask, self.draw = launches
 
     def run(
         self,
         logits: torch.Tensor,
-        k: torch.Tensor,
+        k: torch.Tensor | None,
         p: torch.Tensor | None,
+        wide: bool,
         uniforms: torch.Tensor | None = None,
         tokens: torch.Tensor | None = None,
     ) -> None:
-        """Masks the logits; or, given uniforms, draws the tokens."""
+        """Masks the logits; or, given uniforms, draws the tokens.
+
+        Without `wide`, a row that has no small k takes the slow path.
+        """
         current_device, current_stream, address, allocate, free = self.runtime
         if current_device() != self.device:
             with torch.cuda.device(self.device):
-                self.run(logits, k, p, uniforms, tokens)
+                self.run(logits, k, p, wide, uniforms, tokens)
             return
         rows, stream = logits.shape[0], current_stream(self.device)
+        pitch = kernels.WIDE_SCRATCH.value if wide else kernels.SCRATCH.value
         # From torch's allocator each time, which is what makes streams and graphs safe.
-        scratch = allocate(rows * _SCRATCH_BYTES, stream)
+        scratch = allocate(rows * pitch * 4, stream)
         try:
-            shared = stream, address(logits), logits.stride(0), scratch
-            self.find_maxima(rows * _PARTS, 1, *shared)
-            top_k = address(k), k.stride(0) * k.itemsize // 4
+            shared = stream, address(logits), logits.stride(0), scratch, pitch
+            self.find_maxima(rows * _MAXIMA_PROGRAMS, 1, *shared)
+            top_k = (scratch, -1) if k is None else (address(k), k.stride(0) * k.itemsize // 4)
             top_p = (scratch, 0) if p is None else (address(p), 1)
+            if wide:
+                self.tally(rows, self.parts, *shared, *top_k, *top_p)
+                self.gather(rows, self.parts, *shared, *top_k, *top_p, int(tokens is not None))
             if uniforms is None or tokens is None:
                 # About one program for each processor, since each finds the floor for itself.
                 fillers = min(self.stripes, max(3, self.processors // rows - 1))

@@ -1,7 +1,7 @@
 """Leads vLLM's samplers to sparkctl_topk. Installed by sparkctl's topk-topp.
 
-Whether k is small must be known without waiting for the GPU. So where vLLM makes the tensor of
-each row's k, its largest value is noted on the tensor itself, from the CPU's copy. The note
+The batch's values of k must be known without waiting for the GPU. So where vLLM makes the tensor
+of each row's k, they are noted on the tensor itself, from the CPU's copy. The note
 travels with the tensor to the two functions that every sampler ends in, whatever lies between.
 """
 
@@ -19,18 +19,20 @@ ENABLED = all(os.environ.get(name) != "0" for name in SWITCHES)
 if not ENABLED:  # A launcher may have set it, and then only the log can tell a rollout.
     print(f"topk-topp: switched off, since {' or '.join(SWITCHES)} is 0", file=sys.stderr)
 
+# Beyond this, a row's top k overflow the kernels' list, and vLLM's own path is the quicker.
+LARGEST_K = 3072
+
 Sampling = Callable[..., torch.Tensor]
 
 
-def note_largest(k: torch.Tensor | None, k_on_cpu: Any) -> torch.Tensor | None:
-    """A row without top-k holds the vocabulary's size, and so keeps its batch on vLLM's path."""
+def note_values(k: torch.Tensor | None, k_on_cpu: Any) -> torch.Tensor | None:
     if ENABLED and k is not None:
-        k.sparkctl_largest = int(k_on_cpu.max(initial=0))
+        k.sparkctl_values = set(k_on_cpu.tolist())
     return k
 
 
-def inherit_largest(k: torch.Tensor, source: torch.Tensor) -> None:
-    k.sparkctl_largest = _largest(source)
+def inherit_values(k: torch.Tensor, source: torch.Tensor) -> None:
+    k.sparkctl_values = _values(source)
 
 
 def masking(stock: Sampling) -> Sampling:
@@ -38,9 +40,8 @@ def masking(stock: Sampling) -> Sampling:
 
     @functools.wraps(stock)
     def apply_top_k_top_p(logits: torch.Tensor, k: Any, p: Any, *more: Any, **named: Any) -> Any:
-        if sparkctl_topk.mask(logits, k, p, _largest(k)):
+        if _is_ours(logits, k) and sparkctl_topk.mask(logits, k, p, _largest(k)):
             return logits
-        _compile_ahead(logits, k)
         return stock(logits, k, p, *more, **named)
 
     return apply_top_k_top_p if ENABLED else stock
@@ -51,23 +52,24 @@ def drawing(stock: Sampling) -> Sampling:
 
     @functools.wraps(stock)
     def flashinfer_sample(logits: torch.Tensor, k: Any, p: Any, *more: Any, **named: Any) -> Any:
-        tokens = sparkctl_topk.draw(logits, k, p, _largest(k))
-        if tokens is not None:
-            return tokens
-        _compile_ahead(logits, k)
-        return stock(logits, k, p, *more, **named)
+        tokens = sparkctl_topk.draw(logits, k, p, _largest(k)) if _is_ours(logits, k) else None
+        return stock(logits, k, p, *more, **named) if tokens is None else tokens
 
     return flashinfer_sample if ENABLED else stock
 
 
-def _compile_ahead(logits: torch.Tensor, k: torch.Tensor | None) -> None:
-    """The old runner warms up with a large k, so compile then, or the first small one would stall.
-
-    Without a k, the logits may be of a type that the kernels will never be given.
-    """
-    if k is not None:
-        sparkctl_topk.prepare(logits)
+def _is_ours(logits: torch.Tensor, k: torch.Tensor | None) -> bool:
+    """A row without top-k holds the vocabulary's size."""
+    if not any(LARGEST_K < each < logits.shape[-1] for each in _values(k)):
+        return True
+    # The old runner warms up with such a k. Compile then, or the first request would stall.
+    sparkctl_topk.prepare(logits)
+    return False
 
 
 def _largest(k: torch.Tensor | None) -> int:
-    return getattr(k, "sparkctl_largest", 0)
+    return max(_values(k), default=0)
+
+
+def _values(k: torch.Tensor | None) -> set[int]:
+    return getattr(k, "sparkctl_values", set())

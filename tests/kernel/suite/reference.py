@@ -14,6 +14,8 @@ def sorted_top_k(logits, k):
 
 
 def assert_exact(masked, logits, k, p):
+    if k is None:
+        k = torch.full([len(logits)], logits.shape[1], device=logits.device)
     ids, in_top_k, probabilities = sorted_top_k(logits, k)
     must = may = in_top_k
     if p is not None:

@@ -112,6 +112,16 @@ def batch(kind, rows, size):
     return torch.stack([kind(size).float() for _ in range(rows)])
 
 
+def wide_limits(rows, size):
+    """Top-p alone, a large k, a greedy row and a small k, and then the same at random."""
+    k = torch.tensor([size, 129, 3000, 40, size, 9000]).int()[torch.randint(6, [rows])]
+    p = 1 - torch.rand(rows) ** 2
+    edges = [(size, 0.95), (300, 0.9), (size, 1), (20, 0.8), (size, 0), (2000, 1), (size, 0.9999)]
+    for row, edge in enumerate(edges[:rows]):
+        k[row], p[row] = edge
+    return k, p
+
+
 def limits(rows):
     """A k and a p for each row: the edges of the kernels' ranges first, then random ones."""
     k, p = torch.randint(1, 129, [rows], dtype=torch.int32), torch.rand(rows)

@@ -38,9 +38,9 @@ def paths(monkeypatch):
     """Where each batch of logits went: to our "mask" or "draw", or back to "vllm"."""
     taken, run, mask = [], Plan.run, sparkctl_topk.mask
 
-    def spy_on_run(plan, logits, k, p, *for_a_draw):
+    def spy_on_run(plan, logits, k, p, wide, *for_a_draw):
         taken.append("draw" if for_a_draw else "mask")
-        run(plan, logits, k, p, *for_a_draw)
+        run(plan, logits, k, p, wide, *for_a_draw)
 
     def spy_on_mask(*arguments):
         if not (done := mask(*arguments)):
@@ -92,8 +92,8 @@ def test_without_a_seed_only_kept_tokens_are_drawn(sample, flashinfer, paths):
 
 
 @pytest.mark.parametrize("other", [{"temperature": 0}, {"top_k": 129}, {"top_p": 0.9}], ids=str)
-def test_one_request_without_a_small_k_leaves_the_batch_to_vllm(sample, other, paths):
+def test_a_request_without_a_small_k_takes_our_path_too(sample, other, paths):
     mixed = [*requests(), SamplingParams(**other)]
     tokens, _ = sample(mixed, logits_for(mixed), flashinfer=False)
     assert len(tokens) >= len(mixed)
-    assert set(paths) == {"vllm"}
+    assert set(paths) == {"mask"}

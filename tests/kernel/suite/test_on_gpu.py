@@ -3,14 +3,14 @@ import sparkctl_topk
 import torch
 from conftest import ON_GPU
 from reference import assert_exact
-from rows import KINDS, batch, like_a_model, limits, normal, signed_zeros, through_bf16
+from rows import KINDS, batch, like_a_model, limits, normal, signed_zeros, through_bf16, wide_limits
 
 pytestmark = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 
 
-def masked(logits, k, p):
+def masked(logits, k, p, max_top_k=128):
     logits = logits.clone()
-    assert sparkctl_topk.mask(logits, k, p, 128)
+    assert sparkctl_topk.mask(logits, k, p, max_top_k)
     return logits
 
 
@@ -34,13 +34,14 @@ def test_the_sort_that_vllm_uses_orders_ties_as_the_reference_does(rows, vocab):
         assert torch.equal(logits.sort().indices, logits.double().sort(stable=True).indices)
 
 
-def test_a_graph_follows_new_logits_and_limits(vocab):
-    logits, (k, p) = batch(normal, 9, vocab), limits(9)
+@pytest.mark.parametrize("largest", [128, 0])
+def test_a_graph_follows_new_logits_and_limits(largest, vocab):
+    logits, (k, p) = batch(normal, 9, vocab), limits(9) if largest else wide_limits(9, vocab)
     sparkctl_topk.prepare(logits)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        tokens = sparkctl_topk.draw(logits, k, p, 128)
-        result = masked(logits, k, p)
+        tokens = sparkctl_topk.draw(logits, k, p, largest)
+        result = masked(logits, k, p, largest)
     for kind in KINDS[:8]:
         logits.copy_(batch(kind, 9, vocab))
         k.copy_(k.roll(1))
@@ -52,17 +53,18 @@ def test_a_graph_follows_new_logits_and_limits(vocab):
     assert not torch.equal(tokens, earlier)
 
 
-def test_streams_side_by_side_give_the_same_bits_every_time(vocab):
-    k, p = limits(9)
+@pytest.mark.parametrize("largest", [128, 0])
+def test_streams_side_by_side_give_the_same_bits_every_time(largest, vocab):
+    k, p = limits(9) if largest else wide_limits(9, vocab)
     inputs = [batch(kind, 9, vocab) for kind in KINDS[:8]]
-    alone = [masked(logits, k, p) for logits in inputs]
+    alone = [masked(logits, k, p, largest) for logits in inputs]
     streams = [torch.cuda.Stream() for _ in inputs]
     differences = torch.zeros(len(inputs))
     torch.cuda.synchronize()
     for _ in range(100):
         for place, stream in enumerate(streams):
             with torch.cuda.stream(stream):
-                differences[place] += (masked(inputs[place], k, p) != alone[place]).sum()
+                differences[place] += (masked(inputs[place], k, p, largest) != alone[place]).sum()
     torch.cuda.synchronize()
     assert not differences.any()
 

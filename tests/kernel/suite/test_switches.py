@@ -13,7 +13,7 @@ import torch
 def sample(largest):
     """Returns vLLM's own function, to ask whether it ran."""
     stock = Mock()
-    k = route.note_largest(torch.tensor([largest]), np.array([largest]))
+    k = route.note_values(torch.tensor([largest]), np.array([largest]))
     route.masking(stock)(torch.randn(1, 300), k, None, has_topp_only_rows=False)
     return stock
 
@@ -31,20 +31,28 @@ def test_only_the_first_real_call_is_announced(capsys):
         return sample(50)
 
     assert not compile_or_warm_up_model().called
-    assert sample(129).call_args.kwargs == {"has_topp_only_rows": False}
     assert capsys.readouterr().out == ""
-    assert not sample(128).called
+    assert not sample(300).called
     assert capsys.readouterr().out.startswith("topk-topp: engaged, masking")
     assert not sample(20).called
     assert capsys.readouterr().out == ""
 
 
-def test_a_large_k_compiles_ahead_and_a_greedy_batch_does_not(monkeypatch):
-    monkeypatch.setattr(sparkctl_topk, "prepare", Mock())
-    route.masking(Mock())(torch.randn(1, 300).bfloat16(), None, None)
-    assert not sparkctl_topk.prepare.called
-    sample(299)
+@pytest.mark.parametrize(("largest", "ours"), [(3072, True), (3073, False), (5000, True)])
+def test_only_a_k_of_thousands_is_left_to_vllm(largest, ours, monkeypatch):
+    monkeypatch.setattr(sparkctl_topk, "prepare", Mock(return_value=None))
+    stock, k = Mock(), np.array([5, largest])
+    noted = route.note_values(torch.tensor(k, device="cpu"), k)
+    route.masking(stock)(torch.randn(2, 5000, device="cpu"), noted, None)
+    assert stock.called != ours
     assert sparkctl_topk.prepare.called
+
+
+def test_a_batch_with_neither_k_nor_p_is_left_to_vllm(capsys):
+    stock = Mock()
+    route.masking(stock)(torch.randn(1, 300), None, None, has_topp_only_rows=False)
+    assert stock.call_args.kwargs == {"has_topp_only_rows": False}
+    assert capsys.readouterr().out == ""
 
 
 @pytest.mark.parametrize("switch", ["SPARKCTL_TOPK", "RADIANCE_TOPK_COMPOSITE"])
@@ -56,8 +64,9 @@ def test_a_switch_leaves_vllm_its_own_functions(switch, monkeypatch, capsys):
 
 
 @pytest.mark.usefixtures("_kernels")
-def test_the_draw_stands_in_for_flashinfer_only_where_k_is_small():
+def test_the_draw_stands_in_for_flashinfer():
     stock, logits = Mock(), torch.arange(300.0)[None]
-    small = route.note_largest(torch.tensor([1]), np.array([1]))
+    small = route.note_values(torch.tensor([1]), np.array([1]))
     assert route.drawing(stock)(logits, small, None, {}).tolist() == [299]
-    assert route.drawing(stock)(logits, None, torch.tensor([0.5]), {}) is stock.return_value
+    assert route.drawing(stock)(logits, None, torch.tensor([0.5]), {}).tolist() == [299]
+    assert not stock.called
