@@ -1,5 +1,7 @@
 """The sources of official vLLM wheels, fetched once and kept."""
 
+import functools
+import re
 import subprocess
 import sys
 import tempfile
@@ -21,10 +23,17 @@ _PLATFORMS = [
     for machine in ("x86_64", "aarch64")
     for flavour in (*(f"manylinux_2_{glibc}" for glibc in range(17, 45)), "manylinux2014")
 ]
+_ANY_LINUX_WHEEL = [
+    *("--no-input", "--only-binary=:all:", "--ignore-requires-python"),
+    *("--python-version=3.12", "--implementation=cp"),
+    *(f"--platform={platform}" for platform in _PLATFORMS),
+]
 
 
 def wheel_version(version: str) -> str:
-    """The version as wheels spell it: v0.29 is 0.29.0."""
+    """The version as wheels spell it: v0.29 is 0.29.0, and `latest` is the index's newest."""
+    if version == "latest":
+        return _newest_version()
     try:
         parsed = Version(version)
     except InvalidVersion:
@@ -54,6 +63,16 @@ def wheel_tree(version: str) -> Path:
     return tree
 
 
+@functools.cache
+def _newest_version() -> str:
+    command = [sys.executable, "-m", "pip", "index", "versions", "vllm", *_ANY_LINUX_WHEEL]
+    pip = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    newest = re.match(r"vllm \((\S+)\)", pip.stdout)
+    if newest is None:
+        raise Refused("pip could not list the releases of vLLM", _last_words(pip.stderr))
+    return wheel_version(newest[1])
+
+
 def _place(version: str) -> Path:
     return cache_dir() / "wheels" / wheel_version(version)
 
@@ -61,17 +80,17 @@ def _place(version: str) -> Path:
 def _download(version: str, folder: Path) -> Path:
     """pip knows the user's index, proxy, certificates and credentials."""
     command = [sys.executable, "-m", "pip", "download", f"vllm=={version}", "--dest", str(folder)]
-    command += ["--quiet", "--no-input", "--no-deps", "--no-cache-dir", "--only-binary=:all:"]
-    command += ["--python-version=3.12", "--implementation=cp", "--ignore-requires-python"]
-    command += [f"--platform={platform}" for platform in _PLATFORMS]
+    command += ["--quiet", "--no-deps", "--no-cache-dir", *_ANY_LINUX_WHEEL]
     pip = subprocess.run(command, capture_output=True, text=True, errors="replace")
     wheel = next(folder.glob("*.whl"), None)
     if pip.returncode or wheel is None:
-        said = [
-            line for line in pip.stderr.splitlines() if line and not line.startswith("[notice]")
-        ]
-        raise Refused(f"pip could not fetch vLLM {version}", redact("\n".join(said[-4:])))
+        raise Refused(f"pip could not fetch vLLM {version}", _last_words(pip.stderr))
     return wheel
+
+
+def _last_words(stderr: str) -> str:
+    said = [line for line in stderr.splitlines() if line and not line.startswith("[notice]")]
+    return redact("\n".join(said[-4:]))
 
 
 def _unpack(wheel: Path, tree: Path) -> None:

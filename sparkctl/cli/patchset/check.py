@@ -33,7 +33,7 @@ Names = Annotated[
 Root = Annotated[Path | None, ROOT]
 Versions = Annotated[
     str | None,
-    typer.Option("--vllm", metavar="V1,V2", help="Official wheels, fetched with pip and cached."),
+    typer.Option("--vllm", metavar="V1,V2", help="Official wheels, or `latest`; fetched with pip."),
 ]
 Diff = Annotated[bool, typer.Option("--diff", help="Show the changes too.")]
 
