@@ -20,6 +20,12 @@ def test_the_kernels_in_the_interpreter(vllm_python, tests):
     assert "skipped" not in run_suite(vllm_python, NEWEST_TRITON, tests, TRITON_INTERPRET="1")
 
 
+@pytest.mark.parametrize("tests", ["test_head.py", "test_head_route.py"])
+def test_the_head_in_the_interpreter(vllm_python, tests):
+    arguments = tests, "-k", "not a_graph"
+    assert "skipped" not in run_suite(vllm_python, NEWEST_TRITON, *arguments, TRITON_INTERPRET="1")
+
+
 @pytest.mark.parametrize("triton", [OLDEST_TRITON, NEWEST_TRITON])
 def test_compiling_and_launching(vllm_python, triton):
     assert "skipped" not in run_suite(vllm_python, triton, "test_compile.py", **NO_GPU)

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from sparkctl.patching import DirectoryTree, bundled_folder, compose, find_patchset
 from sparkctl.patching.library import create_patchset
+from sparkctl.patching.wheels import wheel_version
 from tests.patching.builders import edit, patchset, states, write_tree
 from tests.support.needs import CHECKOUT, reference_material
 from tests.support.wheels import VERSIONS, official_tree
@@ -21,6 +22,8 @@ EXPECTED = {
     "cache-trace": {"0.20": "not-applicable", "0.26": "applies"},
     "prefix-align": {"0.20": "applies", "0.28": "upstream"},
     "turboquant-workspace": {"0.20": "not-applicable", "0.21": "applies", "0.24": "upstream"},
+    "fast-lm-head": {"0.20": "not-applicable", "0.26": "applies"},
+    "idle-wait": {"0.20": "applies"},
     "kv-group-size": {"0.20": "applies"},
     "topk-topp": {"0.20": "not-applicable", "0.23": "applies"},
 }
@@ -161,3 +164,8 @@ def test_the_kernel_applies_on_top_of_the_script_that_it_replaces(tmp_path):
     release = compose(bundled("topk-topp"), Changed("0.29.0", scripted))
     assert states(release) == ["applies"]
     assert release.off_record
+
+
+def test_latest_names_the_newest_release_on_the_index():
+    official_tree(VERSIONS[-1])  # Skips where there is no index.
+    assert Version(wheel_version("latest")) >= Version(VERSIONS[-1])

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 import torch
 
-sys.path.insert(0, str(Path(__file__).parents[3] / "patchsets" / "topk-topp"))
+for name in ("topk-topp", "fast-lm-head"):
+    sys.path.insert(0, str(Path(__file__).parents[3] / "patchsets" / name))
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 ON_GPU = torch.cuda.is_available() and not INTERPRETED
