@@ -49,3 +49,11 @@ def eagerly(methods: Sequence[Method], logits: torch.Tensor, rounds: int = 20) -
                 torch.cuda.synchronize()
                 seen.append((time.perf_counter() - start) * 1e6)
     return [statistics.median(seen) for seen in times]
+
+
+def print_table(title: str, columns: dict[str, dict[str, object]]) -> None:
+    """In Markdown. Each column maps the rows' names to its cells."""
+    print(f"\n| {' | '.join([title, *columns])} |\n|{'---|' * (1 + len(columns))}")
+    for name in next(iter(columns.values())):
+        cells = (str(column.get(name, "-")) for column in columns.values())
+        print("|", " | ".join([name, *cells]), "|", flush=True)
