@@ -24,6 +24,9 @@ KINDS = [
     Compose,
     Launcher,
 ]
+# One kind for each place that vLLM's files can be in.
+SITES = [SystemUnit, ByExec, Launcher]
+for_each_site = pytest.mark.parametrize("host", SITES, indirect=True, ids=lambda it: it.__name__)
 GOOD = (standin.marking("alpha"), standin.HARMLESS)
 READY = "Application startup complete."
 
@@ -87,12 +90,14 @@ def test_a_rollout_restarts_the_server_on_the_patched_files(host):
     assert host.marks() == {"alpha"}
 
 
+@for_each_site
 def test_a_second_rollout_restarts_nothing(patched):
     before = _identity(patched)
     patched.sparkctl("rollout")
     assert _identity(patched) == before
 
 
+@for_each_site
 def test_a_crash_is_explained_and_rolled_back(patched):
     before = patched.served()["files"]
     patched.want(*GOOD, standin.CRASH)
@@ -101,6 +106,7 @@ def test_a_crash_is_explained_and_rolled_back(patched):
     assert patched.loaded()["files"] == before
 
 
+@for_each_site
 def test_logs_are_of_this_start_only(patched):
     shown = patched.sparkctl("logs")
     assert shown.count(READY) == 1
@@ -124,6 +130,7 @@ def test_verify_passes_and_restarts_nothing(patched):
     assert _identity(patched) == before
 
 
+@for_each_site
 def test_rollback_returns_to_stock(patched):
     patched.sparkctl("rollback")
     assert set(patched.loaded()["marks"]) == {"stock"}

@@ -199,7 +199,7 @@ class CommandService(Service):
         status = ServiceStatus(
             running,
             start_id=start.id if start else container.run_id,
-            started_at=container.started_at,
+            started_at=processes.started_at(),
             restarts=container.restarts,
             foreign=processes.foreign(self._port),
             detail=container.describe() + (f", but {self._launcher.ending()}" if idle else ""),

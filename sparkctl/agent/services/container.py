@@ -84,7 +84,7 @@ class ContainerService(Service):
         status = ServiceStatus(
             running,
             start_id=container.run_id if container.started_at else None,
-            started_at=container.started_at or None,
+            started_at=processes.started_at(),
             restarts=container.restarts,
             foreign=processes.foreign(self._port),
             detail=detail,

@@ -37,6 +37,10 @@ class ContainerProcesses:
         inside = frozenset(p for p in later if any(container.id in group for group in p.cgroups()))
         return cls(container, first if first in inside else None, inside)
 
+    def started_at(self) -> float | None:
+        """Older engines note the time once the start has returned, which can be seconds late."""
+        return self.first.started_at() if self.first else self.container.started_at or None
+
     def serve(self, headless: bool) -> bool:
         """On a headless rank the helpers are the server."""
         if self.first is None:

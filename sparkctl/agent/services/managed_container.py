@@ -79,11 +79,12 @@ class ManagedContainer(Service):
         container = options.server_container(self._folder)
         if container is None:
             return ServiceStatus(False, foreign=self._port.foreign(), detail="not started")
+        processes = ContainerProcesses.of(container)
         status = ServiceStatus(
             container.is_up,
             start_id=container.run_id if container.started_at else None,
-            started_at=container.started_at or None,
-            foreign=ContainerProcesses.of(container).foreign(self._port),
+            started_at=processes.started_at(),
+            foreign=processes.foreign(self._port),
             detail=container.describe(),
         )
         return examined(status, lambda: ContainerProcesses.of(container).everyone, self._port)

@@ -65,7 +65,9 @@ class SystemdService(Service):
         needed = [name for name, is_needed in unit.environment_files.items() if is_needed]
         gone = [name for name in (unit.unit_files[0], *needed) if name and is_gone(Path(name))]
         sentences = [f"{name}, which its start needs, is gone" for name in gone]
-        sentences += (each for line in _start_lines(unit) for each in line.obstacles())
+        found = (each for line in _start_lines(unit) for each in line.obstacles())
+        # The gate may be missing now: a rollout installs it before it stops anything.
+        sentences += (each for each in found if not each.startswith(f"{self._folder}/"))
         return [*dict.fromkeys(sentences), *missing_weights(_members(self._systemctl.show()))]
 
     def keep_down(self) -> None:
