@@ -59,7 +59,7 @@ def fingerprint(site: Site, service: Service | None, state: State) -> dict[str, 
     hashes = site.hashes([move.path for move in release.files]) if release.files else {}
     seen = {"vLLM's build": site.install().identity, "the patched files": json.dumps(hashes)}
     if not _was_started_by_hand(service, state) and (server := _server_process(release.launch)):
-        seen["the command line"] = digest(ascii(server.argv()).encode())
+        seen["the command line"] = digest(ascii(sorted(server.argv())).encode())
     return seen | _start_files(service, since=0)
 
 

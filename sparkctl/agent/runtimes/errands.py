@@ -50,7 +50,11 @@ def fetch_weights(model: str, revision: str | None, config_only: bool) -> str | 
         info = hub.HfApi().model_info(model, revision=revision, files_metadata=True)
     except Exception as error:
         with contextlib.suppress(Exception):  # with no hub at hand, the cache will do
-            return Path(hub.snapshot_download(model, revision=revision, local_files_only=True)).name
+            optional = _OTHER_FORMATS + _PICKLED + ["*.safetensors"] * config_only
+            cached = hub.snapshot_download(
+                model, revision=revision, ignore_patterns=optional, local_files_only=True
+            )
+            return Path(cached).name
         raise Refusal(_explain(model, error)) from None
     sizes = {each.rfilename: each.size or 0 for each in info.siblings}
     ignored = list(_OTHER_FORMATS)
