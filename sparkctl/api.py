@@ -2,15 +2,17 @@
 
 Bad input raises `BadInput`, and half a cluster `Refused`, before any host is contacted. All that
 happens on hosts is in the result. An `observer` is told each event as it happens, one at a time,
-from any thread. `plan`, `rollout`, `verify`, `rollback` and `trace` leave a record in the project.
+from any thread. Those that return a `Report`, and `trace`, leave a record in the project.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from sparkctl.commands import lifecycle
 from sparkctl.commands import rollout as deploy
+from sparkctl.commands.bisect import bisect_playbook
+from sparkctl.commands.compare import compare_candidates
 from sparkctl.commands.rollback import roll_back
 from sparkctl.commands.rollout import ConfirmRemoval
 from sparkctl.commands.status import (
@@ -32,6 +34,7 @@ from sparkctl.deploy.run import Observer, Run
 from sparkctl.errors import BadInput, Exit, Refused, SparkctlError
 from sparkctl.project.selection import Selection
 from sparkctl.report import records
+from sparkctl.report.comparison import to_markdown, winner_playbook
 from sparkctl.report.metrics import to_metrics
 from sparkctl.report.page import to_html
 from sparkctl.report.recording import Interrupted, recorded
@@ -53,6 +56,8 @@ __all__ = [
     "SparkctlError",
     "Status",
     "Traced",
+    "bisect",
+    "compare",
     "history",
     "load_run",
     "logs",
@@ -64,9 +69,11 @@ __all__ = [
     "status",
     "stop",
     "to_html",
+    "to_markdown",
     "to_metrics",
     "trace",
     "verify",
+    "winner_playbook",
 ]
 
 _EVERYTHING = Selection()
@@ -166,6 +173,37 @@ def trace(
         traced = trace_fleet(run, tokens)
         more["traces"] = {host: it.model_dump(mode="json") for host, it in traced.traces.items()}
     return traced
+
+
+def compare(
+    selection: Selection = _EVERYTHING,
+    playbooks: Sequence[Path | str] = (),
+    *,
+    vary: Sequence[str] = (),
+    rounds: int = 1,
+    workload: Path | None = None,
+    at_once: int | None = None,
+    observer: Observer | None = None,
+) -> Report:
+    """The answers are the report's `candidates` and `winner`. Each of `vary` is `KEY=A,B`."""
+    run = Run("compare", selection, observer)
+    with recorded(run):
+        compare_candidates(run, [*map(Path, playbooks)], vary, rounds, workload, at_once)
+    return run.report
+
+
+def bisect(
+    selection: Selection = _EVERYTHING,
+    *,
+    vary: str | None = None,
+    at_once: int | None = None,
+    observer: Observer | None = None,
+) -> Report:
+    """The answer is the report's `culprits`. `vary` is `KEY=A,B,C`, from the oldest value on."""
+    run = Run("bisect", selection, observer)
+    with recorded(run):
+        bisect_playbook(run, vary, at_once)
+    return run.report
 
 
 def status(selection: Selection = _EVERYTHING) -> Answers[Status]:

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from .sites.base import Site
-from .state import State
+from .state import Release, State
 
 
 def prune(before: State, after: State, site: Site) -> None:
@@ -17,10 +17,16 @@ def prune(before: State, after: State, site: Site) -> None:
             site.remove_servers_folder(cache)
 
 
+def name_of(release: Release) -> str:
+    return release.launch.compile_cache or release.id
+
+
 def _caches(state: State) -> set[Path]:
-    releases = [change.release for change in state.changes()]
+    named = [(change.release, name_of(change.release)) for change in state.changes()]
+    if pending := state.pending:
+        named += [(pending.change.release, name) for _, name in pending.replaced]
     return {
         Path(os.path.expanduser(release.launch.cache_root), "sparkctl", name).absolute()
-        for release in releases
-        if re.fullmatch(r"[0-9a-f]+", name := release.launch.compile_cache or release.id)
+        for release, name in named
+        if re.fullmatch(r"[0-9a-f]+", name)
     }

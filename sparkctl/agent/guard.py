@@ -112,8 +112,9 @@ def _rejoin(store: Store) -> None:
 
 
 def _is_pending(store: Store, change: str) -> bool:
+    """Or one that has taken its place, since the agent may die before it posts that one's guard."""
     pending = store.load().pending
-    return pending is not None and pending.change.id == change
+    return pending is not None and change in (pending.change.id, *dict(pending.replaced))
 
 
 def _owes_rejoin(store: Store) -> bool:

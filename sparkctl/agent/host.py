@@ -17,6 +17,7 @@ from .discovery.reading import read_server
 from .discovery.servers import examine
 from .errors import AgentError
 from .guard import Guard, Orders
+from .hardware import describe_hardware
 from .lease import Claim, LeaseFile
 from .messages import Call, CommandResult, FileChange, HttpReply, Replay, ServiceStatus
 from .replay import replay
@@ -113,6 +114,9 @@ class Host:
     def examine(self, folders: Sequence[str]) -> Machine:
         """Works without `open`, on a host that the inventory says nothing about."""
         return examine(folders)
+
+    def hardware(self) -> str:
+        return describe_hardware()
 
     def read_server(self, pid: int) -> Reading:
         """Works without `open` too."""
@@ -424,13 +428,12 @@ class Host:
 
     def _post_guard(self, change: Change) -> None:
         if self._bundle and self._claim:
-            self._dismiss_guard()
             state = self._store.load()
             found = state.launch, state.changes()[0].site
             left = self._leases.check(self._claim).seconds_left()
-            self._guard = Guard(
-                self._bundle, Orders(str(self._store.folder), change.id, found), left
-            )
+            relief = Guard(self._bundle, Orders(str(self._store.folder), change.id, found), left)
+            self._dismiss_guard()
+            self._guard = relief
 
     def _dismiss_guard(self) -> None:
         if self._guard:

@@ -80,6 +80,8 @@ class Pending:
     boot_id: str
     since: float
     evidence: str | None = None
+    replaced: tuple[tuple[str, str], ...] = ()
+    """The id and the compile cache of each change that was pending before it, without a break."""
 
 
 @dataclass(frozen=True)

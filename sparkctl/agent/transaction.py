@@ -109,7 +109,11 @@ class Transaction:
                 site.stage(swap, self.store.blob)
                 if change.release.launch.service:
                     site.mark(self.store.folder, (*swap.old_files, *swap.new_files))
-            self.store.begin(state, Pending(change, attempt, boot_id(), time.time()))
+            pending = Pending(change, attempt, boot_id(), time.time())
+            if last := state.pending:
+                entry = last.change.id, caches.name_of(last.change.release)
+                pending = replace(pending, replaced=(*last.replaced, entry))
+            self.store.begin(state, pending)
         except (AgentError, OSError):
             self._tidy(state, change)
             raise

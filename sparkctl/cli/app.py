@@ -11,6 +11,8 @@ import typer
 from sparkctl import __version__
 from sparkctl.cli import patchset, sandbox
 from sparkctl.cli.adopt import adopt
+from sparkctl.cli.bisect import bisect
+from sparkctl.cli.compare import compare
 from sparkctl.cli.doctor import doctor
 from sparkctl.cli.history import history
 from sparkctl.cli.hosts import hosts
@@ -55,6 +57,8 @@ def _top(
 
 for command in (plan, rollout, verify, rollback, stop, start, status, history, logs, runs, trace):
     app.command()(command)
+app.command()(compare)
+app.command()(bisect)
 app.command()(record)
 app.command()(hosts)
 app.command()(adopt)

@@ -59,3 +59,9 @@ NoWayBack = Annotated[
     bool,
     typer.Option("--no-way-back", help="Stop a server that could not be started again as it is."),
 ]
+AtOnce = Annotated[
+    int | None,
+    typer.Option(
+        min=1, metavar="N", help="Like units to use side by side; the play's `serial` by default."
+    ),
+]

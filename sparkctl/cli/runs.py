@@ -73,7 +73,8 @@ def _summary(report: "Report") -> dict[str, object]:
 
 def _row(report: "Report") -> list[tuple[str, str]]:
     from sparkctl.cli.views.report import TONE_STYLES
-    from sparkctl.report.summary import duration, headline, tally
+    from sparkctl.report.summary import headline, tally
+    from sparkctl.text import duration
 
     style = TONE_STYLES[headline(report)[1]]
     command = " ".join(filter(None, [report.command, report.playbook]))

@@ -2,7 +2,7 @@
 
 import secrets
 import zlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Literal
@@ -20,6 +20,7 @@ from sparkctl.deploy.server import UnitServer, running_server
 from sparkctl.deploy.unit import Unit, stored_evidence, underlying
 from sparkctl.errors import Refused, SparkctlError
 from sparkctl.release.drift import Drift, wrongly_served
+from sparkctl.release.suspects import suspects_of
 from sparkctl.text import counted
 
 Phase = Literal[
@@ -205,17 +206,22 @@ class Deployment:
         if problems := [text for texts in left for text in texts]:
             raise SparkctlError(problems[0])
 
-    def restore(self, cause: Exception | None = None) -> None:
+    def restore(
+        self,
+        cause: Exception | None = None,
+        before_rejoin: Callable[[Verdict], None] = lambda _: None,
+    ) -> None:
         """Bring back what served before, and see that it is the same. A trial ends so too.
 
-        A `cause` that is a bug is raised again afterwards.
+        A `cause` that is a bug is raised again afterwards. `before_rejoin` is given the verdict on
+        the restarted server's health, while that is still out of service.
         """
         reached = self.phase
         if cause:
             self._explain(cause)
         try:
             if reached != "planned":
-                self._undo("rolling back" if cause else "restoring the release")
+                self._undo("rolling back" if cause else "restoring the release", before_rejoin)
         except SparkctlError as error:
             self.phase, self.error = "stuck", self.error or error
             recovery.conclude_stuck(self.unit, error)
@@ -224,6 +230,14 @@ class Deployment:
             self.unit.conclude(self._outcome_of_undo(reached, cause))
         if cause and not isinstance(cause, SparkctlError):
             raise cause
+
+    def investigate(self, failure: Exception) -> None:
+        """Keep the new server's log, and name the changes that its failure points at."""
+        self.unit.each(self._save_log)
+        message = failure.message if isinstance(failure, SparkctlError) else ""
+        logs = [link.report.log for link in self.unit.links] if "health: " in message else [[]]
+        found = (suspects_of(message, log, self.plan.changed, self.plan.patchsets) for log in logs)
+        self.unit.head.report.suspects = next(filter(None, found), [])
 
     def _begin(self, step: str, text: str) -> None:
         if self._cancellable:
@@ -291,7 +305,7 @@ class Deployment:
         if isinstance(cause, SparkctlError):
             unit.record_error(cause)
         if self.phase == "started":
-            unit.each(self._save_log)
+            self.investigate(cause)
 
     def _save_log(self, link: Link) -> None:
         """Now, since the undo may discard the container that has it."""
@@ -299,7 +313,7 @@ class Deployment:
         with suppress(SparkctlError):
             link.report.log = [*map(link.run.redact, link.call(Host.log_tail, _LOG_LINES))]
 
-    def _undo(self, text: str) -> None:
+    def _undo(self, text: str, before_rejoin: Callable[[Verdict], None]) -> None:
         unit = self.unit
         unit.begin("undo", text)
         restarted, conflicts = recovery.undo(unit)
@@ -309,7 +323,7 @@ class Deployment:
         if self.was_serving:
             server = running_server(unit, cancellable=False)
             if was_down:
-                recovery.await_return(unit, server)
+                before_rejoin(recovery.await_return(unit, server))
             if any(link.survey.owes_rejoin for link in unit.links):
                 unit.rejoin_balancer()
         unit.each(Link.look)

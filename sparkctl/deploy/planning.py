@@ -17,11 +17,12 @@ from sparkctl.deploy.results import PatchSetReport
 from sparkctl.deploy.server import UnitServer, running_server
 from sparkctl.deploy.unit import Unit
 from sparkctl.errors import Refused
-from sparkctl.patching import env_warnings
+from sparkctl.patching import PatchSet, env_warnings
 from sparkctl.release.drift import Drift, staleness
 from sparkctl.release.keys import differences, secret_keys
 from sparkctl.release.patches import Patches, names_of
 from sparkctl.release.spec import Spec
+from sparkctl.release.suspects import suspects_of
 from sparkctl.release.transition import (
     Transition,
     diff_of,
@@ -65,6 +66,7 @@ class Plan:
     """Patch sets that it has and the release does not."""
     no_way_back: Sequence[str] = ()
     """Why an undo would not bring back the server that runs."""
+    patchsets: Sequence[PatchSet] = ()
 
     @property
     def release(self) -> Release:
@@ -133,7 +135,9 @@ class Planner:
             link.report.reason = reason
             removes |= dict.fromkeys(gone)
         expectations = patches.expectations(hosts[unit.head.name].release)
-        return Plan(unit, hosts, reason, expectations, described[0][1], [*removes])
+        return Plan(
+            unit, hosts, reason, expectations, described[0][1], [*removes], (), patches.patchsets
+        )
 
     def patches_of(self, link: Link, release: Release) -> Patches:
         if release.patches not in self._stored:
@@ -241,9 +245,13 @@ class Planner:
         obstacles = link.call(Host.check_service, launch, [move.path for move in way.moves])
         if launch.args and (way.moves or launch != survey.state.release.launch):
             sources = {m.path: m.new for m in way.release.files if m.new and m.path.endswith(".py")}
-            link.call(
-                Host.try_arguments, launch, {p: way.contents[it] for p, it in sources.items()}
-            )
+            try:
+                link.call(
+                    Host.try_arguments, launch, {p: way.contents[it] for p, it in sources.items()}
+                )
+            except Refused as refusal:
+                link.report.suspects = suspects_of(refusal.message, (), link.report.changes, ())
+                raise
         return [*survey.outdated, *obstacles]
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from sparkctl.agent.host import Host
 from sparkctl.agent.state import Change
-from sparkctl.checks import await_health
+from sparkctl.checks import Verdict, await_health
 from sparkctl.deploy.link import Link
 from sparkctl.deploy.server import UnitServer, running_server
 from sparkctl.deploy.unit import RankError, Unit
@@ -112,7 +112,7 @@ def undo(unit: Unit) -> tuple[bool, list[RankError]]:
     return is_touched and was_running, conflicts
 
 
-def await_return(unit: Unit, server: UnitServer) -> None:
+def await_return(unit: Unit, server: UnitServer) -> Verdict:
     """Wait until the restored server serves."""
     unit.begin("undo", "waiting for the restored server")
     verdict = await_health(server, unit.play.checks, replaces={})
@@ -121,6 +121,7 @@ def await_return(unit: Unit, server: UnitServer) -> None:
             unit.each(lambda link: link.call(Host.stop))  # a restart loop can hang the machine
         message = f"the former release did not come back: {verdict.summary}"
         raise SparkctlError(message, verdict.hint)
+    return verdict
 
 
 def conclude_stuck(unit: Unit, error: SparkctlError) -> None:

@@ -5,10 +5,12 @@ from typing import Any, Literal
 
 from pydantic_core import to_jsonable_python
 
-from sparkctl.checks import Verdict
+from sparkctl.checks import Figure, Verdict
+from sparkctl.checks.comparison import Standing
 from sparkctl.errors import Exit
 from sparkctl.patching import State
 from sparkctl.release.keys import Difference
+from sparkctl.release.suspects import Suspect
 
 Outcome = Literal[
     "untouched",  # the run ended before its turn
@@ -25,7 +27,16 @@ Outcome = Literal[
     "pending",  # left to its guard by a second Ctrl-C
     "unknown",  # lost while a change was pending
 ]
-EventKind = Literal["step", "progress", "verdict", "warning", "failure", "outcome"]
+EventKind = Literal["step", "progress", "verdict", "warning", "failure", "outcome", "note"]
+_OF_ONE_COMMAND = {
+    "candidates": ("compare",),
+    "references": ("compare",),
+    "winner": ("compare",),
+    "starts": ("compare", "bisect"),
+    "culprits": ("bisect",),
+    "finding": ("bisect",),
+    "attempts": ("bisect",),
+}
 
 
 @dataclass(frozen=True)
@@ -82,6 +93,61 @@ class HostReport:
     problems: list[Problem] = field(default_factory=list)
     log: list[str] = field(default_factory=list)
     """The end of the failed start's log."""
+    suspects: list[Suspect] = field(default_factory=list)
+    """The changes that the failure points at, the likeliest first."""
+
+
+@dataclass(kw_only=True)
+class Candidate:
+    """What `compare` found out about one release."""
+
+    verdict: Standing
+    summary: str
+    host: str
+    """Whose reference it was measured against."""
+    release: str | None = None
+    differences: dict[str, Difference] = field(default_factory=dict)
+    figures: list[Figure] = field(default_factory=list)
+    gains: list[str] = field(default_factory=list)
+    """The names of the figures that are shown to be better."""
+    losses: list[str] = field(default_factory=list)
+    speedup: float | None = None
+    """The median of the timed figures, as a factor."""
+    checks: list[Verdict] = field(default_factory=list)
+    suspects: list[Suspect] = field(default_factory=list)
+    starts: int = 0
+    playbook: str | None = None
+    """The file that, with `settings`, describes it."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """Its values of `--vary`."""
+    unmeasured: list[str] = field(default_factory=list)
+    """The keys in which that file differs from what was measured."""
+
+
+@dataclass(kw_only=True)
+class Reference:
+    """What a unit served when `compare` began."""
+
+    release: str
+    hardware: str
+    parts: dict[str, str]
+    """By key, without secrets."""
+    measurements: int = 0
+    drift: list[Figure] = field(default_factory=list)
+    """Its last measurement against its first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One release that `bisect` tried."""
+
+    changes: tuple[str, ...]
+    outcome: Literal["fails", "passes", "skipped"]
+    """`skipped` if it could not be built, or failed in another way."""
+    summary: str
+    host: str
+    starts: int
+    """0 if it was refused before a start, or is known from an unfinished run."""
 
 
 @dataclass(kw_only=True)
@@ -99,6 +165,17 @@ class Report:
     hosts: dict[str, HostReport] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     format: int = 1
+    candidates: dict[str, Candidate] = field(default_factory=dict)
+    references: dict[str, Reference] = field(default_factory=dict)
+    """By rank 0's name."""
+    winner: str | None = None
+    """The fastest of the candidates that are `better`."""
+    starts: int = 0
+    """How often a server was started, the last restores included."""
+    culprits: list[str] = field(default_factory=list)
+    finding: str = ""
+    """What `bisect` concludes, in a sentence."""
+    attempts: list[Attempt] = field(default_factory=list)
 
     @property
     def exit_code(self) -> Exit:
@@ -112,4 +189,5 @@ class Report:
         return Exit.REFUSED if any(host.problems for host in hosts) else Exit.OK
 
     def to_json(self) -> dict[str, Any]:
-        return {"exit_code": int(self.exit_code), **to_jsonable_python(self)}
+        others = {name for name, users in _OF_ONE_COMMAND.items() if self.command not in users}
+        return {"exit_code": int(self.exit_code), **to_jsonable_python(self, exclude=others)}

@@ -71,7 +71,7 @@ def served_units(selection: Selection, *, whole: bool) -> list[Assignment]:
 
     They must work in an emergency, so with --hosts a broken default playbook is passed over.
     """
-    path = _playbook_path(selection)
+    path = playbook_path(selection)
     scope = _Scope(selection, path)
     try:
         play_of = scope.match(_load_plays(path), str(path)) if path else {}
@@ -105,7 +105,7 @@ def plays_of(selection: Selection) -> list[Play]:
 
 
 def _required_playbook(selection: Selection) -> Path:
-    path = _playbook_path(selection)
+    path = playbook_path(selection)
     if path is None:
         raise BadInput(
             f"there is no {selection.project / DEFAULT_PLAYBOOK}",
@@ -114,7 +114,7 @@ def _required_playbook(selection: Selection) -> Path:
     return path
 
 
-def _playbook_path(selection: Selection) -> Path | None:
+def playbook_path(selection: Selection) -> Path | None:
     if selection.playbook is None:
         return find_yaml(selection.project / DEFAULT_PLAYBOOK)
     for folder in (selection.project, selection.project / DEFAULT_PLAYBOOK.parent):

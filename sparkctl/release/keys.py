@@ -62,6 +62,13 @@ def differences(old: tuple[Launch, Patches], new: tuple[Launch, Patches]) -> dic
     }
 
 
+def shown_parts(launch: Launch, patches: Patches) -> dict[str, str]:
+    """Without secrets, and without what differs by host."""
+    by_host = {"service", *(f"args.{name}" for name in _BY_HOST)}
+    found = differences((Launch(), Patches()), (launch, patches))
+    return {key: each.after or "" for key, each in found.items() if key not in by_host}
+
+
 def parts_of(launch: Launch, patches: Patches) -> dict[str, Any]:
     """With secrets. Each value is text, but that of `service` is its settings by name."""
     parts: dict[str, Any] = dict(_runtime_parts(launch.runtime)) if launch.runtime else {}

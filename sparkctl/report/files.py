@@ -74,9 +74,10 @@ class Destination:
         with path.open("r+b") as file:
             is_ours = file.read(len(self._kind.opening)) in (b"", self._kind.opening)
         if not is_ours and path.suffix.lower() not in self._kind.suffixes:
+            endings = self._kind.suffixes
             raise BadInput(
                 f"{self._label}: that would overwrite a file that sparkctl did not write",
-                f"Give a name that ends in {self._kind.suffixes[0]}.",
+                f"Give a name that ends in {endings[0]}." if endings else "Give another name.",
             )
         return stat.S_IMODE(found.st_mode) & (0o777 if self._kind.public else 0o770)
 

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Literal
 from sparkctl import __version__
 from sparkctl.checks import Verdict
 from sparkctl.checks.causes import split_prefix
+from sparkctl.checks.verdict import percent
 from sparkctl.deploy.results import HostReport, Report
-from sparkctl.report import summary
+from sparkctl.report import comparison, summary
 from sparkctl.report.summary import excerpt_of
 from sparkctl.report.timeline import PHASES, tracks_of
-from sparkctl.text import counted, printable
+from sparkctl.text import counted, duration, printable
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -91,13 +92,18 @@ def _template() -> "Template":
     )
     environment.filters.update(
         counted=counted,
-        duration=summary.duration,
+        duration=duration,
         outcome_text=summary.outcome_text,
+        percent=percent,
         tone=_verdict_tone,
     )
     environment.filters["unprefixed"] = lambda line: split_prefix(line)[1]
     environment.globals.update(
-        excerpt_of=excerpt_of, files_in=files_in, version=__version__, summary=summary
+        comparison=comparison,
+        excerpt_of=excerpt_of,
+        files_in=files_in,
+        version=__version__,
+        summary=summary,
     )
     return environment.get_template("page.html")
 

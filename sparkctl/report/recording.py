@@ -52,11 +52,15 @@ def recorded(run: Run) -> Iterator[dict[str, object]]:
 def _mark_unfinished(report: Report, outcome: Outcome) -> None:
     """Give the outcome to the hosts whose change had not been seen to its end."""
     changing: dict[str, bool] = {}
+    staged: set[str] = set()
     for event in report.events:
         if event.kind == "step" and event.tag in _STEPS_OF_A_CHANGE:
             changing |= dict.fromkeys(event.hosts, True)
-        elif event.kind == "outcome" or (event.kind, event.tag) == ("step", "plan"):
+            staged.update(event.hosts if event.tag == "stage" else ())
+        elif event.kind == "outcome":
             changing |= dict.fromkeys(event.hosts, event.tag == "unknown")
+        elif (event.kind, event.tag) == ("step", "plan"):  # a recovery is over, a bisection is not
+            changing |= {host: False for host in event.hosts if host not in staged}
     for name in filter(changing.get, changing):
         host = report.hosts[name]
         host.outcome, host.release, host.running = outcome, None, None

@@ -37,21 +37,13 @@ NEXT_STEPS: dict[Outcome, str] = {
     "needs-attention": "`sparkctl status` and `sparkctl logs` tell more. Once the cause is mended, "
     "run `sparkctl rollout` or `sparkctl rollback`.",
 }
+BISECT = "`sparkctl bisect` finds which of the playbook's changes is at fault."
 # The checks' own requests and vLLM's list of its routes, either of which crowds out all else.
 _ROUTINE = re.compile(r' HTTP/[\d.]+" 200 OK\s*$|\bRoute: /\S*, Methods: ')
 
 
 def outcome_text(outcome: str) -> str:
     return outcome.replace("-", " ")
-
-
-def duration(seconds: float) -> str:
-    if seconds < 9.95:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60:02} min"
-    return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
 
 
 def outcome_counts(report: Report) -> Counter[Outcome]:
@@ -76,11 +68,17 @@ def headline(report: Report) -> tuple[str, Tone]:
         if counts["rolled-back"] and report.command == "rollout":
             return "failed and was rolled back" if not counts["committed"] else "halted", "bad"
         only_refused = counts.keys() <= {"refused", "untouched", "unchanged", "would-change"}
+        if report.attempts and only_refused:
+            return "found no culprit", "warn"
         return "was refused" if only_refused and report.command != "verify" else "failed", "bad"
     if count := counts["would-change"]:
         return f"would change {counted(count, 'host')}", "change"
     if count := sum(counts[it] for it in ("committed", "rolled-back", "stopped", "started")):
         return f"changed {counted(count, 'host')}", "good"
+    if report.culprits:
+        return f"found {counted(len(report.culprits), 'culprit')}", "good"
+    if report.candidates:
+        return f"measured {counted(len(report.candidates), 'candidate')}", "good"
     ending = {"verify": "passed", "trace": "finished"}
     return ending.get(report.command, "found nothing to change"), "good"
 
@@ -99,6 +97,11 @@ def release_text(host: HostReport) -> str:
 def repeats_verdicts(problem: Problem, host: HostReport) -> bool:
     verdicts = {f"{verdict.check}: {verdict.summary}" for verdict in host.checks}
     return verdicts.issuperset(problem.message.split("\n"))
+
+
+def is_worth_bisecting(host: HostReport) -> bool:
+    failed = host.outcome == "rolled-back" and any(verdict.blocking for verdict in host.checks)
+    return failed and len(host.changes) > 1
 
 
 def group_hosts(report: Report, by: Callable[[HostReport], Hashable]) -> list[list[str]]:

@@ -9,8 +9,9 @@ from sparkctl.checks.verdict import Row, failed
 from sparkctl.deploy.results import PatchSetReport, Problem
 from sparkctl.patching import unified_diff
 from sparkctl.report.page import files_in
-from sparkctl.report.summary import duration, excerpt_of, headline
+from sparkctl.report.summary import excerpt_of, headline
 from sparkctl.report.timeline import tracks_of
+from sparkctl.text import duration
 from tests.report.samples import fleet, rolled_back
 from tests.support.standin import marking
 

@@ -128,14 +128,14 @@ def is_clear(scope: Scope, timings: Timings, before: Timings, rounds: int) -> bo
     enough = rounds >= scope.config.performance.samples
     if not before:
         return enough and all(
-            uncertainty(series) < max(_PRECISE, _least_noticeable(series))
+            uncertainty(series) < max(_PRECISE, least_noticeable(series))
             for series in timings.values()
         )
     limit = scope.config.performance.max_slowdown
     bounds = [
         (
             *figure(QUANTITIES[key], [before[key]], [timings[key]]).slowdowns,
-            _least_noticeable(before[key]),
+            least_noticeable(before[key]),
         )
         for key in timings.keys() & before.keys()
     ]
@@ -289,7 +289,7 @@ def _judge_figure(
     limit = (
         1 / max(1 - config.max_acceptance_loss, 1e-9) if key == "drafts" else config.max_slowdown
     )
-    verdict = _conclude(quantity.probe, found, max(limit, _least_noticeable(before)), drift)
+    verdict = _conclude(quantity.probe, found, max(limit, least_noticeable(before)), drift)
     # Of one or two rounds, a single stall can make any figure.
     doubtful = verdict.blocking and min(len(before), len(after)) < 3
     verdict = verdict.but(provisional=True) if doubtful else verdict
@@ -332,13 +332,13 @@ def too_noisy(scope: Scope, sample: SpeedSample) -> Iterator[Verdict]:
     """What a baseline shows by itself: that no comparison with it could rule out half the speed."""
     for key, series in sample.timings.items():
         spread = uncertainty(series)
-        tolerated = max(_BLIND, scope.config.performance.max_slowdown, _least_noticeable(series))
+        tolerated = max(_BLIND, scope.config.performance.max_slowdown, least_noticeable(series))
         if QUANTITIES[key].probe == _MAIN and spread >= tolerated:
             summary = f"the {QUANTITIES[key].name} is uncertain by a factor of {spread:.1f}"
             yield inconclusive(_MAIN, summary, _QUIET_HINT)
 
 
-def _least_noticeable(series: Sequence[Timing]) -> float:
+def least_noticeable(series: Sequence[Timing]) -> float:
     seconds = median(timing.seconds or math.inf for timing in series)
     return 1 + _RESOLUTION / seconds
 

@@ -12,8 +12,8 @@ from rich.text import Text
 from sparkctl.api import Event
 from sparkctl.cli.output import styled
 from sparkctl.cli.views.report import VERDICT_STYLES, outcome_style
-from sparkctl.report.summary import TONES, duration
-from sparkctl.text import counted
+from sparkctl.report.summary import TONES
+from sparkctl.text import counted, duration
 
 _MARKS = {"pass": "+", "fail": "x", "inconclusive": "?", "skipped": "-"}
 _OUTCOME_STYLES: dict[str, str] = {outcome: outcome_style(outcome) for outcome in TONES}
@@ -115,7 +115,7 @@ class LiveTable:
     def show(self, event: Event) -> None:
         self._board.follow(event)
         if not event.hosts:
-            self._console.print(styled(event.text, "yellow"))
+            self._console.print(styled(event.text, "" if event.kind == "note" else "yellow"))
 
     def start(self) -> None:
         """With a new `Live`, since a restarted one erases as many lines as it last had."""

@@ -13,9 +13,11 @@ from sparkctl.cli.views.layout import show_columns, show_prose
 from sparkctl.cli.views.patchsets import show_diff, show_off_record, show_outcomes
 from sparkctl.deploy.results import Outcome
 from sparkctl.release.keys import Difference
+from sparkctl.release.suspects import Suspect
 from sparkctl.report import summary
 from sparkctl.report.summary import TONES, Tone, died, excerpt_of
 from sparkctl.report.timeline import Track, tracks_of
+from sparkctl.text import duration
 
 _LOG_LINES = 8
 _MAX_SHOWN_SINGLY = 4
@@ -32,6 +34,11 @@ TONE_STYLES: dict[Tone, str] = {
 
 
 def show_report(report: Report, verbose: int) -> None:
+    show_hosts(report, verbose)
+    show_summary(report)
+
+
+def show_hosts(report: Report, verbose: int) -> None:
     singly = verbose or len(report.hosts) <= _MAX_SHOWN_SINGLY
     groups = summary.group_hosts(
         report, summary.by_everything if singly else summary.by_all_but_figures
@@ -50,12 +57,11 @@ def show_report(report: Report, verbose: int) -> None:
             show_prose("  ", f"The figures are those of {names[0]}; -v shows each host's.", "dim")
         _show_problems(host, verbose)
         say()
-    show_summary(report)
 
 
 def show_summary(report: Report, *, stderr: bool = False) -> None:
     ending = ", interrupted" if report.interrupted else ""
-    line = f"{report.command}: {summary.tally(report)} in {summary.duration(report.seconds)}"
+    line = f"{report.command}: {summary.tally(report)} in {duration(report.seconds)}"
     style = "" if report.exit_code == Exit.OK else TONE_STYLES[summary.headline(report)[1]]
     say(line + ending, f"bold {style}", stderr=stderr)
     if report.record and report.exit_code != Exit.OK:
@@ -113,7 +119,7 @@ def _show_times(track: Track) -> None:
     totals = track.seconds_by_phase()
     if "restart" in totals:
         long = [(phase, seconds) for phase, seconds in totals.items() if seconds >= 0.05]
-        times = ", ".join(f"{phase} {summary.duration(seconds)}" for phase, seconds in long)
+        times = ", ".join(f"{phase} {duration(seconds)}" for phase, seconds in long)
         show_prose("  ", times, "dim")
 
 
@@ -127,8 +133,16 @@ def _show_problems(host: HostReport, verbose: int) -> None:
             show_prose("  ", f"error ({problem.step}): {problem.message}", "red")
         if problem.hint:
             show_prose("  ", problem.hint)
+    show_suspects(host.suspects)
+    if summary.is_worth_bisecting(host):
+        show_prose("  ", summary.BISECT)
     if host.outcome in summary.NEXT_STEPS:
         show_prose("  ", summary.NEXT_STEPS[host.outcome])
+
+
+def show_suspects(suspects: Sequence[Suspect]) -> None:
+    for suspect in suspects:
+        show_prose("  ", f"suspect: {suspect.key}: {suspect.why}", "yellow")
 
 
 def _crash_log(host: HostReport) -> list[str]:

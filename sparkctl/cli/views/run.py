@@ -10,10 +10,11 @@ from typing import NoReturn
 import typer
 
 from sparkctl import api
-from sparkctl.api import Interrupted, Refused, Report
+from sparkctl.api import Interrupted, Refused, Report, SparkctlError
 from sparkctl.cli.output import Unprintable, print_json, warn
+from sparkctl.cli.views.experiments import show_answer
 from sparkctl.cli.views.progress import View, watching
-from sparkctl.cli.views.report import show_report, show_summary
+from sparkctl.cli.views.report import show_hosts, show_summary
 from sparkctl.report.files import PAGE, Destination
 
 Export = tuple[Destination, Callable[[Report], str]]
@@ -42,7 +43,10 @@ def run_and_report(
         exports = [*exports, (Destination(reporting.page, PAGE), api.to_html)]
     report = watch(run, reporting.verbose, brief=brief)
     for destination, render in exports:
-        export(destination, render(report))
+        try:
+            export(destination, render(report))
+        except SparkctlError as error:  # there is nothing of that kind to write
+            warn(error.message)
     show_and_exit(report, lambda: print_report(report, reporting))
 
 
@@ -82,7 +86,9 @@ def print_report(report: Report, reporting: ReportOptions) -> None:
         if report.exit_code != api.Exit.OK:
             show_summary(report, stderr=True)
     else:
-        show_report(report, reporting.verbose)
+        show_hosts(report, reporting.verbose)
+        show_answer(report, reporting.verbose)
+        show_summary(report)
 
 
 def _ignore_hang_ups() -> None:
