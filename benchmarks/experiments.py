@@ -80,7 +80,8 @@ _READS = edit(
     _LONGEST_HIT["file"],
     _LONGEST_HIT["find"],
     "        import vllm.envs\n\n"
-    "        max_cache_hit_length = 0 if 'NO_HITS' in vars(vllm.envs) else request.num_tokens - 1\n",
+    "        hits = 'NO_HITS' not in vars(vllm.envs)\n"
+    "        max_cache_hit_length = (request.num_tokens - 1) * hits\n",
 )
 _SAME = Case(
     ["compare"], lambda it: it["candidates"]["site"]["verdict"] == "same", play={"checks": SHORT}

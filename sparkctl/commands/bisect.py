@@ -30,7 +30,7 @@ _REFUSED, _START = "plan", "start"
 _PROVOKED_BY_OTHERS = ("health", "logs", "metrics", "output.again", "performance.memory")
 """These fail by what the other probes have done to the server."""
 _EXCEPTION = re.compile(r"\b\w*(?:Error|Exception)\b.*?(?= \(while probing|$)", re.DOTALL)
-_NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|\d[\d.,]*)")
+_NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|[0-9a-f]{8,}|\d[\d.,]*)")
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class _Search:
         return self._note(bench, subset, result, bench.starts - before)
 
     def _note(self, bench: Bench, subset: Subset, result: _Result, starts: int) -> bool | None:
-        same = [it for it in result.failures if self._fault and _way(it) == _way(self._fault)]
+        same = [it for it in result.failures if self._is_the_fault(it)]
         attempt = Attempt(
             changes=subset,
             outcome="fails" if same else "skipped" if result.failures else "passes",
@@ -166,6 +166,12 @@ class _Search:
         ending = "can't tell" if attempt.outcome == "skipped" else attempt.outcome
         self._run.emit((), "note", f"{', '.join(subset)}: {ending}")
         return {"fails": True, "passes": False}.get(attempt.outcome)
+
+    def _is_the_fault(self, failure: Verdict) -> bool:
+        """Two versions word one fault differently, so along a list only the probe counts."""
+        if self._fault is None or failure.check != self._fault.check:
+            return False
+        return bool(self._values) or _cause(failure) == _cause(self._fault)
 
     def _result(self, bench: Bench, subset: Subset, *, anew: bool = False) -> _Result:
         name, unit = "\n".join(subset), bench.unit
@@ -243,7 +249,7 @@ class _Search:
         bench.unit.begin("check", "checking the restored release")
         for _ in range(2):
             found = _failures(self._judge(bench, server, bench.reference))
-            if not (same := [it for it in found if _way(it) == _way(fault)]):
+            if not (same := [it for it in found if self._is_the_fault(it)]):
                 return
         self._no_answer = SparkctlError(
             f"the committed release fails in the same way: {_described(same[0])}",
@@ -266,14 +272,14 @@ def _is_doubtful(failure: Verdict) -> bool:
     return failure.provisional or failure.outcome == "inconclusive"
 
 
-def _way(failure: Verdict) -> tuple[str, str]:
-    """Two releases fail in the same way if this is equal."""
+def _cause(failure: Verdict) -> str:
+    """What tells two faults of one probe apart, without what differs from start to start."""
     cause = ""
     if failure.check in (_REFUSED, "logs"):
         cause = failure.summary
     elif failure.check in (_START, "health") and (found := _EXCEPTION.search(failure.summary)):
         cause = found[0]
-    return failure.check, _NUMBER.sub("N", cause)
+    return _NUMBER.sub("N", cause)
 
 
 def _described(failure: Verdict) -> str:

@@ -1,0 +1,74 @@
+"""The verdicts of `compare`, on simulated starts."""
+
+import random
+
+import pytest
+
+from sparkctl.checks import Evidence
+from sparkctl.checks.comparison import Start, compare
+from sparkctl.checks.intervals import Timing
+from sparkctl.checks.probes.speed import SpeedSample
+from sparkctl.checks.verdict import failed, inconclusive
+
+KEYS = ("first_token", "decode", "sampled", "together", "together_sampled")
+
+
+def start(chance, *, cost=1.0, noise=0.03, capacity=1000, probes=(), **costs):
+    """A start has its own level, and each of its rounds scatters around that."""
+    level = chance.lognormvariate(0, 0.02) * 0.02
+
+    def series(key):
+        usual = level * costs.get(key, cost)
+        return [Timing(cost=usual * chance.lognormvariate(0, noise), seconds=1) for _ in range(10)]
+
+    sample = SpeedSample(capacity_tokens=capacity, timings={key: series(key) for key in KEYS})
+    return Start(evidence=Evidence(performance=sample), probes=probes, load_seconds=60)
+
+
+def compared(seed=0, **candidate):
+    chance, noise = random.Random(seed), candidate.get("noise", 0.03)
+    reference = [start(chance, noise=noise) for _ in range(2)]
+    return compare(reference, [start(chance, **candidate)])
+
+
+@pytest.mark.parametrize(
+    ("candidate", "verdict"),
+    [
+        ({}, "same"),
+        ({"cost": 0.8}, "better"),
+        ({"together": 0.5}, "better"),
+        ({"cost": 1.2}, "worse"),
+        ({"capacity": 700}, "worse"),
+        ({"capacity": 980}, "same"),
+        ({"decode": 0.7, "together": 1.4}, "mixed"),
+        ({"cost": 0.7, "capacity": 500}, "mixed"),
+        ({"noise": 0.6}, "inconclusive"),
+        ({"cost": 0.5, "probes": [failed("output.sense", "nonsense")]}, "worse"),
+        ({"cost": 0.5, "probes": [inconclusive("output.loss", "no time")]}, "inconclusive"),
+        ({"cost": 0.5, "probes": [failed("health", "the engine died")]}, "broken"),
+    ],
+)
+def test_verdicts(candidate, verdict):
+    assert compared(**candidate).verdict == verdict
+
+
+def test_nothing_timed_is_not_the_same():
+    assert compare([Start()], [Start()]).verdict == "inconclusive"
+
+
+def test_a_release_is_the_same_as_itself():
+    verdicts = [compared(seed).verdict for seed in range(200)]
+    assert verdicts.count("same") >= 190
+
+
+def test_a_known_change_lies_in_its_interval():
+    results = [compared(seed, cost=1 / 0.85) for seed in range(200)]
+    rates = [it for each in results for it in each.figures if it.name == "decode rate"]
+    assert sum(rate.low <= -0.15 <= rate.high for rate in rates) >= 186
+    assert sum(each.verdict == "worse" for each in results) >= 190
+
+
+def test_a_reference_that_drifts_widens_the_interval():
+    chance = random.Random(1)
+    result = compare([start(chance), start(chance, cost=1.4)], [start(chance)])
+    assert result.verdict == "inconclusive"
