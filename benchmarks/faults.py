@@ -14,6 +14,7 @@ from itertools import product
 from pathlib import Path
 
 from tests.faults import real
+from tests.faults.experiments import Bisecting, Comparing
 from tests.faults.launches import Upgrading
 from tests.faults.rig import Rig
 from tests.faults.sweeps import FAULTS, Sweeps
@@ -45,6 +46,14 @@ def at_every_step() -> Iterator[Result]:
         yield "in a change of runtime and launch", sweep(1, work, Upgrading)
 
 
+def in_experiments() -> Iterator[Result]:
+    for name, kind in {"in compare": Comparing, "in bisect": Bisecting}.items():
+        for fault in FAULTS:
+            work = partial(Sweeps.with_the_controller_watching, fault=fault, failing=True)
+            yield name, sweep(1, work, kind)
+        yield name, sweep(1, partial(Sweeps.power_cuts, failing=True), kind)
+
+
 def for_real() -> Iterator[Result]:
     chance = random.Random(1)
     with (
@@ -70,8 +79,9 @@ def for_real() -> Iterator[Result]:
 
 def main(parts: list[str]) -> None:
     made: Counter[str] = Counter()
-    for part in parts or ["steps", "real"]:
-        for name, count in {"steps": at_every_step, "real": for_real}[part]():
+    known = {"steps": at_every_step, "experiments": in_experiments, "real": for_real}
+    for part in parts or known:
+        for name, count in known[part]():
             made[name] += count
             print(f"  {name}: {count}", file=sys.stderr, flush=True)
     for name, count in made.items():

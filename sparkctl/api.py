@@ -177,8 +177,8 @@ def trace(
 
 def compare(
     selection: Selection = _EVERYTHING,
-    playbooks: Sequence[Path | str] = (),
     *,
+    playbooks: Sequence[Path | str] = (),
     vary: Sequence[str] = (),
     rounds: int = 1,
     workload: Path | None = None,

@@ -64,7 +64,7 @@ def compare(
     run_and_report(
         lambda view: api.compare(
             selection(None, hosts, inventory, extra_vars, forks),
-            playbooks or (),
+            playbooks=playbooks or (),
             vary=vary or (),
             rounds=rounds,
             workload=workload,

@@ -53,7 +53,7 @@ class Setting:
             files = {name: contents[0]}
             launches = {host: replace(it, files=files) for host, it in donor.launches.items()}
             donor = replace(donor, launches=launches)
-        return mixed(base, donor, [self.key])
+        return mixed(base, donor, [self.key, *[f"args.no-{name}"] * (kind == "args")])
 
     def in_play(self, play: Mapping[str, Any], project: Path) -> dict[str, Any]:
         """A play as YAML has it, with this key set."""

@@ -116,7 +116,7 @@ def to_markdown(report: Report) -> str:
     return "\n".join([*lines, "", f"Measured by sparkctl {__version__}.", ""])
 
 
-def winner_playbook(report: Report, project: Path = Path()) -> str:
+def winner_playbook(report: Report, *, project: Path = Path()) -> str:
     """The playbook that the winner came from, with its values of `--vary` in each play."""
     if not report.winner:
         raise Refused("no candidate is better than what is served, so there is no winner to write")

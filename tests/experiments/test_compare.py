@@ -27,11 +27,11 @@ def test_a_faster_value_wins_and_is_written_out(lab):
     lab.want(env={TOKEN: "0.04"}, checks=QUICK)
     before = box.tree(), box.state()["history"]
     files = ("--markdown", "table.md", "--winner", "playbooks/best.yml", "--report", "page.html")
-    ended = lab.run("compare", "--vary", f"env.{TOKEN}=0.004,slow", "--json", *files)
+    ended = lab.run("compare", "--vary", f"env.{TOKEN}=0.004,-1", "--json", *files)
     assert (box.tree(), box.state()["history"], box.phase()) == (*before, None)
     assert "it takes 3 restarts" in ended.stderr
     report = json.loads(ended.stdout)
-    fast, broken = (report["candidates"][f"env.{TOKEN}={it}"] for it in ("0.004", "slow"))
+    fast, broken = (report["candidates"][f"env.{TOKEN}={it}"] for it in ("0.004", "-1"))
     assert (fast["verdict"], broken["verdict"], report["starts"]) == ("better", "broken", 3), fast
     assert "ValueError" in broken["summary"]
     figures = {each["name"]: each for each in fast["figures"]}
@@ -54,7 +54,7 @@ def test_wrong_answers_are_worse_and_a_crash_does_not_end_the_run(lab):
     write_playbook(lab, "crash", CRASH, checks=UNTIMED | {"output": output})
     write_playbook(lab, "garbage", GARBAGE)
     write_playbook(lab, "conflict", standin.edit("stale", "vllm/envs.py", "no such text", "x"))
-    report = api.compare(lab.selection, ["crash", "garbage", "conflict"])
+    report = api.compare(lab.selection, playbooks=["crash", "garbage", "conflict"])
     verdicts = {name: each.verdict for name, each in report.candidates.items()}
     assert verdicts == {"crash": "broken", "garbage": "worse", "conflict": "broken"}
     assert [each.key for each in report.candidates["crash"].suspects] == ["patchsets.crash"]
@@ -90,7 +90,7 @@ def test_rounds_alternate_and_a_rerun_after_ctrl_c_takes_only_what_is_missing(la
     gate.touch()
     assert [*json.loads(lab.finish(child, 130).stdout)["candidates"]] == ["alpha"]
     assert box.marks() == {"stock"}
-    report = api.compare(lab.selection, ["alpha", "bravo"], rounds=2)
+    report = api.compare(lab.selection, playbooks=["alpha", "bravo"], rounds=2)
     started = [e.text.split()[2] for e in report.events if e.text.startswith("box1: starting")]
     assert started == ["bravo", "the", "bravo", "alpha"]
     assert [each.starts for each in report.candidates.values()] == [2, 2]

@@ -61,7 +61,7 @@ def test_a_mixture_differs_in_just_the_keys_that_were_taken(read):
     ("text", "values"),
     [
         ("args.max_num_seqs=8, 16,", ["8", "16", None]),
-        ("args.enforce-eager=false", ["false"]),
+        ("args.enable-lora=true", ["true"]),
         ('args.speculative-config={"a": 1, "b": [2, 3]},{}', ['{"a": 1, "b": [2, 3]}', "{}"]),
         (r"env.A=0\,1,", ["0,1", None]),
         ("packages.vLLM=0.32.0,>=0.30", ["vllm==0.32.0", "vllm>=0.30"]),

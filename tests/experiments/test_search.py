@@ -24,7 +24,8 @@ def search(culprits, suspects="", needs=(), width=1):
 
     found = fewest_failing(KEYS, fails, [*suspects], width)
     tried = [subset for subsets in rounds for subset in subsets]
-    assert len(tried) == len({*tried}) and all(len(each) <= width for each in rounds)
+    assert len(tried) == len({*tried})
+    assert all(len(each) <= width for each in rounds)
     return "".join(found), len(rounds)
 
 

@@ -58,7 +58,9 @@ def test_nothing_timed_is_not_the_same():
 
 def test_a_release_is_the_same_as_itself():
     verdicts = [compared(seed).verdict for seed in range(200)]
-    assert verdicts.count("same") >= 190
+    # Starts that scatter by 2% are more than 5% apart in 4 runs of 100, and that is not `same`.
+    assert verdicts.count("same") >= 185
+    assert verdicts.count("same") + verdicts.count("inconclusive") >= 196
 
 
 def test_a_known_change_lies_in_its_interval():

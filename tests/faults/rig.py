@@ -81,9 +81,11 @@ class Machine:
         self.end_lease()
         if pending := self.store.load().pending:
             with patch.object(guard, "note"):
-                guard.watch(
-                    guard.Orders(str(self.store.folder), pending.change.id, self.store.found())
-                )
+                change = self.guarded_change(pending)
+                guard.watch(guard.Orders(str(self.store.folder), change, self.store.found()))
+
+    def guarded_change(self, pending):
+        return pending.change.id
 
     def boot(self):
         self.server.stop()
@@ -94,6 +96,9 @@ class Machine:
 
 
 class Rig:
+    success = "committed"
+    """The outcome of a swept run that exits with 0."""
+
     def __init__(self, folder, ranks=1, *, clustered=True, kind=Machine):
         self.project = folder / "project"
         (self.project / "inventory").mkdir(parents=True)

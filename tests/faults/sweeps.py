@@ -148,11 +148,11 @@ class Sweeps:
             machine.restore(image)
 
     def _require_true(self, report):
-        expected = {0: ("committed",), 1: AS_IT_WAS}.get(report.exit_code)
+        expected = {0: (self.rig.success,), 1: AS_IT_WAS}.get(report.exit_code)
         for machine, host in zip(self.rig.machines, report.hosts.values(), strict=True):
             assert expected is None or host.outcome in expected
             assert "Traceback" not in repr(host)
-            if host.outcome in ("committed", *AS_IT_WAS):
+            if host.outcome in (self.rig.success, *AS_IT_WAS):
                 mark = NEW if host.outcome == "committed" else OLD
                 assert (machine.serves(), machine.tree()) == (mark, self.trees[mark])
             if host.release:
