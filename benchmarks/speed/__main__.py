@@ -1,6 +1,6 @@
 """sparkctl beside Ansible, Mitogen and pyinfra, over a real sshd on loopback.
 
-python -m benchmarks.speed [rollout] [delay] [status] [downtime] [scale] [help]
+python -m benchmarks.speed [rollout] [delay] [status] [downtime] [upgrade] [scale] [help]
 """
 
 import json
@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,8 +19,13 @@ from pathlib import Path
 from benchmarks.speed import tools
 from benchmarks.speed.tools import Bench
 from benchmarks.speed.work import Host
+from sparkctl.agent import procfs
+from sparkctl.sandbox import processes
+from tests.support.lab import Lab
+from tests.support.packages import standin_wheel
 from tests.support.proxy import Proxy
 from tests.support.sshd import running_sshd
+from tests.support.standin import marking
 
 FABRIC, OPENSSH = "sparkctl over Fabric", "sparkctl over OpenSSH"
 TOOLS: dict[str, Callable[[Bench], list[str]]] = {
@@ -135,6 +140,30 @@ def downtime() -> None:
         print(f"from stop to start, {lag * 1000:.0f} ms of delay: {statistics.median(gaps):.2f} s")
 
 
+def upgrade() -> None:
+    """A server that sparkctl runs moves to a new venv, with a patch set on both."""
+    with tempfile.TemporaryDirectory() as top, running_sshd(Path(top, "sshd")) as sshd:
+        with closing(Lab(Path(top))) as lab:
+            box = lab.add(vllm_env=processes.mark(lab.folder), **sshd.variables())
+            del box.variables["vllm_service"]
+            lab.write_inventory()
+            gaps = []
+            for minor in range(29, 35):
+                wheel = standin_wheel(lab.project, f"0.{minor}.0")
+                lab.want(marking("alpha"), model="m", packages=["--no-index", wheel.name])
+                old = procfs.find(box.pid()) if box.loaded() else None
+                rollout = lab.launch("rollout")
+                while old and old.is_alive():
+                    time.sleep(0.002)
+                stopped = time.time()
+                lab.finish(rollout, expect=0)
+                new = procfs.find(box.pid())
+                gaps += [new.started_at() - stopped] if old and new else []
+    print(
+        f"from stop to launch in an upgrade: {statistics.median(gaps):.2f} s, at most {max(gaps):.2f}"
+    )
+
+
 def scale() -> None:
     print()
     for size in (40, 160, 640):
@@ -153,7 +182,8 @@ def help_() -> None:
 
 
 PARTS = {
-    part.__name__.rstrip("_"): part for part in (rollout, delay, status, downtime, scale, help_)
+    part.__name__.rstrip("_"): part
+    for part in (rollout, delay, status, downtime, upgrade, scale, help_)
 }
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import pytest
 
 from sparkctl import api
 from sparkctl.agent.state import FORMAT
+from sparkctl.agent.store import Store
 from tests.faults import toy
 from tests.support.standin import marking
 
@@ -41,6 +42,19 @@ def test_a_state_folder_of_format_1_opens_whole(make_rig):
             assert api.rollback(rig.selection).exit_code == 0
             assert machine.serves() == mark
         assert machine.tree() == stock
+
+
+def test_a_state_folder_of_format_2_opens_whole():
+    """It has a release under the user's own command, and then one that sparkctl runs."""
+    assert FORMAT == 2, "keep this sample, and add one of the new format"
+    store = Store(FORMAT_1.with_name("format-2"))
+    state = store.load()
+    own, managed = (change.release for change in state.changes())
+    assert (own.launch.service.command, own.patchsets) == ("serve", ("marks@1.0.0",))
+    assert managed.launch.arguments[0] == "org/model"
+    assert managed.launch.service.env["HF_TOKEN"] == "made-up"
+    assert store.blob(managed.launch.files["chat.jinja"]) == b"{{ messages }}"
+    assert all(store.blob(name) for name in state.blobs())
 
 
 @pytest.mark.parametrize(
