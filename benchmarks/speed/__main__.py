@@ -142,26 +142,27 @@ def downtime() -> None:
 
 def upgrade() -> None:
     """A server that sparkctl runs moves to a new venv, with a patch set on both."""
-    with tempfile.TemporaryDirectory() as top, running_sshd(Path(top, "sshd")) as sshd:
-        with closing(Lab(Path(top))) as lab:
-            box = lab.add(vllm_env=processes.mark(lab.folder), **sshd.variables())
-            del box.variables["vllm_service"]
-            lab.write_inventory()
-            gaps = []
-            for minor in range(29, 35):
-                wheel = standin_wheel(lab.project, f"0.{minor}.0")
-                lab.want(marking("alpha"), model="m", packages=["--no-index", wheel.name])
-                old = procfs.find(box.pid()) if box.loaded() else None
-                rollout = lab.launch("rollout")
-                while old and old.is_alive():
-                    time.sleep(0.002)
-                stopped = time.time()
-                lab.finish(rollout, expect=0)
-                new = procfs.find(box.pid())
-                gaps += [new.started_at() - stopped] if old and new else []
-    print(
-        f"from stop to launch in an upgrade: {statistics.median(gaps):.2f} s, at most {max(gaps):.2f}"
-    )
+    with (
+        tempfile.TemporaryDirectory() as top,
+        running_sshd(Path(top, "sshd")) as sshd,
+        closing(Lab(Path(top))) as lab,
+    ):
+        box = lab.add(vllm_env=processes.mark(lab.folder), **sshd.variables())
+        del box.variables["vllm_service"]
+        lab.write_inventory()
+        gaps = []
+        for minor in range(29, 35):
+            wheel = standin_wheel(lab.project, f"0.{minor}.0")
+            lab.want(marking("alpha"), model="m", packages=["--no-index", wheel.name])
+            old = procfs.find(box.pid()) if box.loaded() else None
+            rollout = lab.launch("rollout")
+            while old and old.is_alive():
+                time.sleep(0.002)
+            stopped = time.time()
+            lab.finish(rollout, expect=0)
+            new = procfs.find(box.pid())
+            gaps += [new.started_at() - stopped] if old and new else []
+    print(f"from stop to launch in an upgrade: {statistics.median(gaps):.2f} s")
 
 
 def scale() -> None:
