@@ -308,7 +308,8 @@ def _unanswered(probes: Sequence[str], stage: Stage, effort: Effort, *, worked: 
 
 def _unsuited(scope: Scope, verdicts: Sequence[Verdict]) -> Iterator[Verdict]:
     reason = "it does not apply to this kind of model"
-    for check in filter(scope.has, COMPARED):
+    wanted = {check_of(probe) for stage in STAGES for probe in stage.probes if scope.has(probe)}
+    for check in filter(wanted.__contains__, COMPARED):
         if not any(verdict.is_among([check]) for verdict in verdicts):
             is_cache = check == prefix_cache.CHECK
             yield (

@@ -162,7 +162,7 @@ def _combined(check: str, probes: Sequence[Verdict]) -> Verdict:
 
 
 def _listed(title: str, probes: Sequence[Verdict]) -> list[str]:
-    names = ", ".join(probe.check.partition(".")[2] for probe in probes)
+    names = ", ".join(probe.check.rpartition(".")[2] for probe in probes)
     return [f"{title}: {names}"] if probes else []
 
 

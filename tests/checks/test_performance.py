@@ -247,3 +247,8 @@ def test_being_too_slow_to_be_timed_is_no_way_past(stock_baseline, field, second
     after = before.but(**{field: None}, efforts={field: Effort(seconds=seconds, problem=NO_TIME)})
     config = only_probes("performance.decode" if field == "performance" else f"performance.{field}")
     assert standing(*checks.verdicts_for(config, after, before)) == expected
+
+
+def test_a_lesser_figure_that_shows_nothing_is_not_called_a_pass():
+    judged = verdict(sample(sampled=series()), sample(sampled=series(1, WILD)))
+    assert judged.summary == "passed: capacity, decode, together; skipped: sampled"

@@ -269,7 +269,8 @@ def judge_timings(scope: Scope, after: Timings, before: Timings) -> Iterator[Ver
         by_probe.setdefault(verdict.check, []).append(verdict)
     for verdicts in by_probe.values():
         worst = max(
-            verdicts, key=lambda v: (v.blocking, not v.provisional, v.outcome == "fail", v.objects)
+            verdicts,
+            key=lambda v: (v.blocking, not v.provisional, v.outcome == "fail", v.outcome != "pass"),
         )
         numbers = {name: value for each in verdicts for name, value in each.numbers.items()}
         yield worst.but(numbers=numbers, rows=tuple(row for each in verdicts for row in each.rows))
@@ -302,12 +303,12 @@ def _conclude(probe: str, found: Figure, limit: float, drift: float) -> Verdict:
     if likely >= limit and least > 1:
         return regressed(probe, told).but(provisional=least < _GROSS)
     unclear = inconclusive(probe, f"{told}, which is too uncertain to judge", _QUIET_HINT)
-    blind = probe == _MAIN and most >= max(limit, _BLIND) * drift
-    if blind or likely >= max(limit, _GROSS) * drift:
+    blind = most >= max(limit, _BLIND) * drift
+    if (blind and probe == _MAIN) or likely >= max(limit, _GROSS) * drift:
         return unclear.but(provisional=True)
     if probe == _MAIN and likely >= limit * drift:
         return unclear.but(blocking=False, hint="")
-    return passed(probe, told)
+    return skipped(probe, unclear.summary) if blind else passed(probe, told)
 
 
 def judge_speedup(scope: Scope, after: Timings, before: Timings) -> Verdict:
