@@ -115,6 +115,9 @@ def _patchsets(
 
 def _as_asked(launch: Launch) -> Launch:
     unpinned: dict[str, Any] = {"revision": None}
+    if isinstance(launch.service, ManagedSettings):  # a stored one has its own folder there
+        env = {name: it for name, it in launch.service.env.items() if name != "VLLM_CACHE_ROOT"}
+        unpinned["service"] = replace(launch.service, env=env)
     if launch.runtime:
         unpinned |= {"runtime": launch.runtime.as_asked(), "vllm_python": launch.runtime.python}
     return replace(launch, **unpinned)

@@ -1,11 +1,14 @@
 import json
 import signal
+import sys
 
 import pytest
 
 from sparkctl import api
+from tests.rollout.test_managed import add
 from tests.support import standin
 from tests.support.lab import HEALTH_AND_LOGS, wait_for
+from tests.support.packages import standin_wheel
 from tests.support.standin import CACHE, CRASH, edit, marking
 
 CACHE_CHECK = HEALTH_AND_LOGS | {"prefix_cache": True}
@@ -104,6 +107,20 @@ def test_the_first_bad_one_of_a_list_on_two_units_side_by_side(lab):
     assert report.culprits == ["env.STANDIN_KV_BLOCKS"]
     assert report.finding.startswith("env.STANDIN_KV_BLOCKS=x is the first that fails")
     assert {each.host for each in report.attempts} == {"box1", "box2"}
+
+
+@pytest.mark.slow
+def test_the_first_bad_version_of_vllm_and_no_venv_is_left_but_the_last(lab):
+    box, index = add(lab, vllm_python=sys.executable), lab.folder / "index"
+    standin_wheel(index, "0.29.0")
+    for version in ("0.30.0", "0.31.0"):
+        standin_wheel(index, version, edit=("if envs.CRASH:", "if True:"))
+    lab.serve(model="m", packages=["--no-index", f"--find-links {index}", "vllm==0.29.0"])
+    report = api.bisect(lab.selection, vary="packages.vllm=0.30.0,0.31.0")
+    assert report.finding.startswith("packages.vllm=0.30.0 is the first"), report.hosts
+    assert (report.starts, report.hosts["box1"].vllm_version) == (3, "0.29.0")
+    kept = sorted(path.name for path in box.state_folder.rglob("vllm-*.dist-info"))
+    assert kept == ["vllm-0.29.0.dist-info", "vllm-0.30.0.dist-info"]
 
 
 def test_a_playbook_that_works_or_changes_nothing_has_no_culprit(lab, box):

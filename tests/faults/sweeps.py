@@ -43,8 +43,9 @@ FAULTS = (agent_killed, host_lost, io_error, disk_full)
 
 
 class Sweeps:
-    def __init__(self, rig):
-        self.rig = rig
+    def __init__(self, rig, every=1):
+        """With `every`, only that share of the faults and power cuts is tried."""
+        self.rig, self._every = rig, every
         self.trees = {"stock": rig.machines[0].tree()}
         self.marks = {}
         for mark in (NEW, OLD):
@@ -56,7 +57,7 @@ class Sweeps:
 
     def with_the_controller_watching(self, fault, *, failing, rank=0):
         machine = self.rig.machines[rank]
-        for position in itertools.count():
+        for position in itertools.count(step=self._every):
             self._reset()
             steps = []
 
@@ -111,7 +112,7 @@ class Sweeps:
             with watching(machine.folder / "disk", before_step):
                 self.rig.roll_out(NEW, failing=failing)
             after_the_report = model.images()
-        for image in {*images, *after_the_report}:
+        for image in {*[*images][:: self._every], *after_the_report}:
             disk.put_back(machine.folder / "disk", image)
             with _blaming(f"a power cut before {images.get(image, 'the next run')}"):
                 machine.boot()
