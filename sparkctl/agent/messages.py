@@ -24,7 +24,7 @@ class FileChange:
     old: str | None
     new: str | None
     mode: int | None = None
-    """Of a file that a release deletes, so that it comes back as it was."""
+    """Of a file that a release deletes, so that it comes back as it was; or of a private one."""
     link: str | None = None
     """Where the pristine file led, if it was a symlink."""
 

@@ -319,7 +319,7 @@ class Transaction:
 
         def annotate(moves: Sequence[FileChange]) -> tuple[FileChange, ...]:
             return tuple(
-                replace(move, mode=modes.get(move.path, move.mode), link=links.get(move.path))
+                replace(move, mode=modes.get(move.path) or move.mode, link=links.get(move.path))
                 for move in moves
             )
 

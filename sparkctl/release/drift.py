@@ -61,8 +61,9 @@ class Drift:
         """The way to another release. Files in neither the survey nor `others` are pristine."""
         now = {m.path: m.old for m in release.files} | dict(others or {}) | self.site.hashes
         wanted = self.pristine() | {move.path: move.new for move in release.files}
+        modes = {move.path: move.mode for move in release.files}
         return tuple(
-            FileChange(path, now[path], wanted[path])
+            FileChange(path, now[path], wanted[path], modes.get(path))
             for path in sorted(wanted)
             if now[path] != wanted[path]
         )

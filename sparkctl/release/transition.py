@@ -12,6 +12,7 @@ from sparkctl.agent.state import FOUND, STOCK, Release
 from sparkctl.agent.survey import Survey
 from sparkctl.errors import Refused
 from sparkctl.patching import Composition, unified_diff
+from sparkctl.patching.environment import MODULE as ENV_MODULE
 from sparkctl.release.drift import Drift, is_older_than_files, was_checked
 from sparkctl.release.keys import differ_only_in_secrets, release_id, with_compile_cache
 from sparkctl.release.patches import Patches
@@ -53,9 +54,14 @@ def install_for(agent: Agent, launch: Launch) -> Drift:
 
 
 def composed(launch: Launch, patches: Patches, composition: Composition, install: Drift) -> Release:
+    # In a container the server is another user, and the host's other users can't look in.
+    is_on_the_host = not getattr(launch.service, "container", None)
+    modes = {ENV_MODULE: 0o600} if patches.secrets and is_on_the_host else {}
     files = tuple(
-        FileChange(path, digest_or_none(composition.pristine[path]), digest_or_none(content))
-        for path, content in composition.files.items()
+        FileChange(
+            path, digest_or_none(composition.pristine[path]), digest_or_none(new), modes.get(path)
+        )
+        for path, new in composition.files.items()
     )
     applied = [outcome for outcome in composition.outcomes if outcome.state == "applies"]
     pinned = tuple(f"{outcome.name}@{outcome.version}" for outcome in applied if files)

@@ -122,3 +122,15 @@ def test_a_second_server_on_one_install_never_stops_the_first(lab):
     assert "one install" in lab.run("rollout", "--hosts", "box2", expect=1).stdout
     lab.serve()
     assert (first.pid(), second.marks()) == (pid, {"stock"})
+
+
+def test_other_users_cant_read_a_secret_that_travels_among_the_files(lab):
+    box = lab.add()
+    module = box.site / "vllm/_sparkctl_env.py"
+    lab.serve(env={"STANDIN_SETTING": "1"})
+    assert module.stat().st_mode & 0o004
+    lab.serve(env={"STANDIN_TOKEN": "open-sesame"})
+    assert (box.loaded()["env"]["STANDIN_TOKEN"], module.stat().st_mode & 0o077) == (
+        "open-sesame",
+        0,
+    )

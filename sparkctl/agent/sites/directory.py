@@ -159,7 +159,7 @@ class DirectorySite(Site):
     def _stage_copy(self, move: FileChange, side: str, data: bytes) -> None:
         target = self._resolve(move.path)
         if target.exists():
-            like, mode = target, _mode(target)
+            like, mode = target, _mode(target) & (move.mode or 0o7777)
         else:
             like = _nearest_folder(target)
             mode = move.mode or _mode(like) & 0o664
