@@ -63,6 +63,9 @@ class Host:
         transaction.store.today = launch
         transaction.store.found = cache(lambda: _found(transaction, launch))
         self.attach(transaction)
+        transaction.store.has_moved = way_back.has_moved(
+            transaction.service(launch), transaction.store.load().release.launch, launch
+        )
         return self.survey()
 
     def attach(self, transaction: Transaction) -> None:
@@ -304,12 +307,12 @@ class Host:
         self._store.create()
         with self._store.lock():
             if not (state := self._store.load()).pending:
-                if state.committed:
-                    self._store.save(state.with_launch(launch, self._name))
+                self._install_gate(launch)
+                if state.committed or state.stopped:
+                    self._store.save(replace(state.with_launch(launch, self._name), stopped=False))
                 self._store.forget_turn()
                 self._site().discard()
                 self._transaction.tidy()
-                self._install_gate(launch)
             return self._arrange_boot()
 
     def stage(
@@ -381,6 +384,7 @@ class Host:
     def set_stopped(self, stopped: bool) -> list[str]:
         """Whether the server stays down, across reboots too."""
         with self._step():
+            self._install_gate()
             self._store.save(replace(self._store.load(), stopped=stopped))
             return self._arrange_boot()
 
@@ -418,13 +422,14 @@ class Host:
     def _arrange_boot(self, former: Launch | None = None) -> list[str]:
         return supervisor.arrange(self._transaction, self._bundle, former) if self._bundle else []
 
-    def _install_gate(self, launch: Launch) -> None:
-        if (
-            self._bundle
-            and launch.service
-            and isinstance(site := self._site(launch), DirectorySite)
-        ):
-            gate.install(self._store, site, self._bundle)
+    def _install_gate(self, *new: Launch) -> None:
+        """Before the state is saved, since an older sparkctl's gate can't read it afterwards."""
+        for launch in (*new, self._store.load().release.launch) if self._bundle else ():
+            with suppress(AgentError):  # that install is gone, and has no gate to run
+                if launch.service and isinstance(site := self._site(launch), DirectorySite):
+                    assert self._bundle
+                    gate.install(self._store, site, self._bundle)
+                    return
 
     def _post_guard(self, change: Change) -> None:
         if self._bundle and self._claim:

@@ -54,7 +54,7 @@ def is_secret(name: str, value: str) -> bool:
 
 def secrets_in(text: str) -> list[str]:
     """The secrets in a command line, a URL or a log, to pass to `redact` as known ones."""
-    return [text[start:end].strip("'\"") for start, end in _spans(text)]
+    return [text[start:end].strip("'\"") for start, end in secret_spans(text)]
 
 
 def secrets_of(name: str, value: str) -> list[str]:
@@ -66,7 +66,7 @@ def redact(text: str, known: Iterable[str] = ()) -> str:
     """Hide the known secrets, and those that show by their label or their form."""
     text = hide(text, known)
     parts, done = [], 0
-    for start, end in sorted(_spans(text)):
+    for start, end in sorted(secret_spans(text)):
         if start >= done:
             parts += [text[done:start], REDACTED]
         done = max(done, end)
@@ -109,7 +109,7 @@ def _is_named_as_secret(name: str, value: str) -> bool:
     return found[-1].end() == len(words) or not _FIGURE.fullmatch(value)
 
 
-def _spans(text: str) -> Iterator[tuple[int, int]]:
+def secret_spans(text: str) -> Iterator[tuple[int, int]]:
     for found in _BY_FORM.finditer(text):
         if not _REFERENCE.match(found[found.lastindex or 0]):
             yield found.span(found.lastindex or 0)

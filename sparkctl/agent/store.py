@@ -101,6 +101,8 @@ class Store:
         """The launch and the install's key, for a state that has none on record."""
         self.today = Launch()
         """The inventory's. Its timeouts and its ways to stop and watch count at once."""
+        self.has_moved = False
+        """The server was moved to the inventory's address by hand, so that counts at once too."""
         self._state = folder / "state.json"
         self._undone = folder / "undone.json"
         self._blobs = folder / "blobs"
@@ -147,7 +149,8 @@ class Store:
         if not state.changes():
             return replace(state, launch=self.found()[0])
         if (launch := state.release.launch).service == self.today.service:
-            return state.with_launch(replace(launch, service=self.today.service))
+            url = self.today.url if self.has_moved else launch.url
+            return state.with_launch(replace(launch, service=self.today.service, url=url))
         return state
 
     def save(self, state: State) -> None:
@@ -207,6 +210,11 @@ class Store:
                 )
             if document["format"] == 1:
                 launch, site = self.found()
+                if not launch.vllm_python:
+                    raise AgentError(
+                        f"{self._state} does not say how its server is started. Roll out once "
+                        "with the former vllm_service, and then take that out of the inventory"
+                    )
                 from_format_1(document, json.loads(wire.dumps(launch)), site)
             else:
                 for owner in launch_owners(document):

@@ -124,7 +124,7 @@ def survey_site(transaction: Transaction, launch: Launch) -> SiteSurvey:
         hashes=hashes,
         recorded=site.ask({"op": "recorded", "paths": odd}) if odd else {},
         changed_at=site.changed_at(paths),
-        shared_with=_other_servers(transaction.store.folder, site.key),
+        shared_with=() if launch.runtime else _other_servers(transaction.store.folder, site.key),
         unaccounted=_unaccounted(site, state),
         served_hint=site.served_hint,
         error=site.error,

@@ -53,6 +53,14 @@ def outdated(
     return [f"changed since the server started: {', '.join(names)}"] if names else []
 
 
+def has_moved(service: Service | None, stored: Launch, today: Launch) -> bool:
+    """Whether the same service now listens at today's address, as after an edit of its unit."""
+    if not service or stored.service != today.service or stored.url == today.url:
+        return False
+    is_there = bool(Port(today).listeners()) and not Port(stored).listeners()
+    return is_there and (status := service.status()).running and not status.foreign
+
+
 def fingerprint(site: Site, service: Service | None, state: State) -> dict[str, str]:
     """What must be the same after an undo as before the stop. What can't be seen is left out."""
     release = state.release

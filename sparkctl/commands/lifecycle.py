@@ -8,9 +8,10 @@ from sparkctl.deploy import building
 from sparkctl.deploy.deployment import CheckFailed
 from sparkctl.deploy.fleet import fleet_of
 from sparkctl.deploy.link import Link
+from sparkctl.deploy.planning import refuse_other_server
 from sparkctl.deploy.recovery import Recovery, Stuck
 from sparkctl.deploy.run import Run
-from sparkctl.deploy.server import UnitServer, running_server
+from sparkctl.deploy.server import running_server
 from sparkctl.deploy.unit import Unit
 from sparkctl.errors import Refused, SparkctlError
 from sparkctl.project.selection import served_units
@@ -19,6 +20,7 @@ from sparkctl.release.drift import Drift
 
 def stop(run: Run, *, remove: bool) -> None:
     def stop_unit(unit: Unit) -> None:
+        unit.each(refuse_other_server)
         play, is_up = unit.play, any(link.survey.service.running for link in unit.links)
         if is_up and (play.before_stop or play.after_commit):
             unit.begin("before_stop", "running before_stop")
@@ -52,7 +54,7 @@ def _start(unit: Unit) -> None:
             unit.begin("start", "starting")
             unit.each(lambda link: link.call(Host.stop))  # a rank that is left can't be joined
             unit.start()
-        server = UnitServer(unit, unit.head.survey.state.release.launch)
+        server = running_server(unit)
         verdict = checks.await_health(server, unit.play.checks, replaces=None if was_up else former)
         unit.record(verdict)
         if verdict.blocking:

@@ -331,6 +331,8 @@ class Deployment:
             raise conflicts[0]
         if self.was_serving and was_down:
             self._require_as_before(server)
+        elif was_down and self.plan.no_way_back:
+            raise SparkctlError(f"what served before is not back: {self.plan.no_way_back[0]}")
 
     def _require_as_before(self, server: UnitServer) -> None:
         differing = list(self.plan.no_way_back)

@@ -19,7 +19,7 @@ from sparkctl.deploy.unit import Unit
 from sparkctl.errors import Refused
 from sparkctl.patching import PatchSet, env_warnings
 from sparkctl.release.drift import Drift, staleness
-from sparkctl.release.keys import differences, secret_keys
+from sparkctl.release.keys import differences, emptied_secrets, parts_of
 from sparkctl.release.patches import Patches, names_of
 from sparkctl.release.spec import Spec
 from sparkctl.release.suspects import suspects_of
@@ -98,7 +98,7 @@ class Planner:
             obstacles = unit.each(lambda link: self._check(link, hosts[link.name]))
             plan = replace(plan, no_way_back=[text for texts in obstacles for text in texts])
         else:
-            unit.each(_refuse_other_server)
+            unit.each(refuse_other_server)
         if unit.head.survey.service.running:
             preflight(_server_to_ask(plan), unit.play.checks)
         if plan.no_way_back and not self._options.no_way_back:
@@ -166,13 +166,8 @@ class Planner:
             return building.find_runtime(link, launch) or replace(launch, runtime=unbuilt)
         launch = self.images.pinned(link, launch)
         launch = building.find_runtime(link, launch) or self._build(link, launch, spec)
-        had = state.release.launch
-        has_model = (had.model, had.revision, had.files) == (
-            launch.model,
-            launch.revision,
-            launch.files,
-        )
-        if has_model and had.args == launch.args and link.survey.service.running:
+        had, bare = state.release.launch, Patches(env_in_launch=True)
+        if link.survey.service.running and parts_of(had, bare) == parts_of(launch, bare):
             return launch
         return building.fetch_model(link, launch, spec)
 
@@ -289,20 +284,18 @@ def refuse_unlike_ranks(hosts: Mapping[str, Transition]) -> None:
         raise Refused(f"the ranks would serve different {what}", hint)
 
 
-def _refuse_other_server(link: Link) -> None:
+def refuse_other_server(link: Link) -> None:
     if foreign := link.survey.service.foreign:
         raise Refused(f"a server that sparkctl did not start holds the port: {foreign}")
 
 
 def _refuse_emptied_secrets(link: Link, launch: Launch) -> None:
     """A variable that is unset on the controller must not open a server to everyone."""
-    stored = secret_keys(link.survey.state.release.launch)
-    for key, value in secret_keys(launch).items():
-        if stored.get(key) and not value.strip():
-            raise Refused(
-                f"{key} is empty, and the host has a value for it",
-                "Set what it is looked up from. To do without it, take it out of the file.",
-            )
+    if emptied := emptied_secrets(link.survey.state.release.launch, launch):
+        raise Refused(
+            f"{emptied[0]} is empty, and the host has a value for it",
+            "Set what it is looked up from. To do without it, take it out of the file.",
+        )
 
 
 def _server_to_ask(plan: Plan) -> UnitServer:

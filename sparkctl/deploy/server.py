@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from http import HTTPStatus
 from typing import TypeVar
 
 from sparkctl.agent.host import Host
@@ -11,6 +12,7 @@ from sparkctl.agent.messages import Call, CommandResult, HttpReply, Replay, Serv
 from sparkctl.agent.settings import Launch
 from sparkctl.deploy.link import Link
 from sparkctl.deploy.unit import Unit
+from sparkctl.release.keys import carries_its_key
 
 R = TypeVar("R")
 _GLANCE_TIMEOUT = 10
@@ -91,11 +93,9 @@ class UnitServer:
 def running_server(unit: Unit, *, cancellable: bool = True) -> UnitServer:
     """The committed release's. If the key has changed since, it is asked with the one it takes."""
     stored = unit.head.survey.state.release.launch
-    today = replace(stored, api_key=unit.head.wanted.api_key or stored.api_key)
-    server = UnitServer(unit, today, cancellable=cancellable)
-    if (
-        today.api_key != stored.api_key
-        and server.http("/v1/models", timeout=_GLANCE_TIMEOUT).status != 200
-    ):
-        return UnitServer(unit, stored, cancellable=cancellable)
-    return server
+    key = unit.head.wanted.api_key
+    if key and key != stored.api_key and not carries_its_key(stored):  # its service has one too
+        server = UnitServer(unit, replace(stored, api_key=key), cancellable=cancellable)
+        if server.http("/v1/models", timeout=_GLANCE_TIMEOUT).status != HTTPStatus.UNAUTHORIZED:
+            return server
+    return UnitServer(unit, stored, cancellable=cancellable)

@@ -95,6 +95,8 @@ def _revert(forward: Deployment, before: dict[str, Survey]) -> Unit | None:
         if forward.was_serving:
             deployment.await_health()
         deployment.commit(evidence)
+        if before[unit.head.name].state.stopped:
+            unit.each(lambda link: link.call(Host.set_stopped, True))
     except Exception as error:
         deployment.restore(error)
         if deployment.phase == "restored":

@@ -1,6 +1,7 @@
 """A release part by part, each under a key such as `args.max-num-seqs`; its id; and its secrets."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields, replace
@@ -11,7 +12,14 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from sparkctl.agent.hashing import digest
-from sparkctl.agent.redaction import REDACTED, is_secret, redact, secrets_in, secrets_of
+from sparkctl.agent.redaction import (
+    REDACTED,
+    is_secret,
+    redact,
+    secret_spans,
+    secrets_in,
+    secrets_of,
+)
 from sparkctl.agent.settings import Launch, ManagedSettings, Runtime
 from sparkctl.project.arguments import values_of
 from sparkctl.release.patches import Patches
@@ -153,6 +161,24 @@ def secrets_of_launch(launch: Launch) -> list[str]:
     return [*filter(None, found)]
 
 
+def carries_its_key(launch: Launch) -> bool:
+    """Whether a start gives the server the API key that is stored with it."""
+    return launch.api_key in secrets_of_launch(replace(launch, api_key=None))
+
+
+def emptied_secrets(stored: Launch, today: Launch) -> list[str]:
+    """The names of those that had a value, and are still there with none."""
+    had = secret_keys(stored)
+    found = [key for key, value in secret_keys(today).items() if had.get(key) and not value.strip()]
+    for name, line in _lines_of_shell(stored).items():
+        for start, _ in secret_spans(line):
+            label = line[:start].rstrip("= '\"").rpartition(" ")[2]
+            is_bare = rf"{re.escape(label)}(=(\s|$)|[= ]*(''|\"\"|$)| +-)"
+            if label and re.search(is_bare, _lines_of_shell(today).get(name, "")):
+                found.append(f"the {label.lstrip('-')} of the service's `{name}`")
+    return found
+
+
 def with_secrets_of(launch: Launch, today: Launch) -> Launch:
     """A former launch with today's secrets, so that going back revives no revoked key."""
     if launch.service is None:
@@ -166,9 +192,12 @@ def with_secrets_of(launch: Launch, today: Launch) -> Launch:
         changes["env"] = {**launch.service.env, **env}
     for name, line in _lines_of_shell(launch).items():
         new = secrets_in(_lines_of_shell(today).get(name, "")) if same_kind else []
-        if len(old := secrets_in(line)) == len(new):
-            for was, now in zip(old, new, strict=True):
-                line = line.replace(was, now)
+        if len(spans := [*secret_spans(line)]) == len(new):
+            for (start, end), now in sorted(
+                dict(zip(spans, new, strict=True)).items(), reverse=True
+            ):
+                was = line[start:end]
+                line = line[:start] + was.replace(was.strip("'\""), now) + line[end:]
         changes[name] = line
     return replace(
         launch,
@@ -180,6 +209,9 @@ def with_secrets_of(launch: Launch, today: Launch) -> Launch:
 
 
 def differ_only_in_secrets(one: Launch, other: Launch) -> bool:
+    """Or in where its runtime lies, which changes when that is built again."""
+    if one.runtime and other.runtime and one.runtime.id == other.runtime.id:
+        one = replace(one, runtime=other.runtime, vllm_python=other.vllm_python)
     return with_secrets_of(one, other) == other
 
 

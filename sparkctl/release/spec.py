@@ -83,7 +83,9 @@ class SpecReader:
             check_env(play.env)
         except ValueError as error:
             raise self._error(f"has `env`, but {service}: {error}") from None
-        return self._common(rank.launch, self._args)
+        url = self._address(rank)[0] if self._args.keys() & {"port", "host"} else rank.launch.url
+        keys = [*values_of(self._args.get("api-key", ())), rank.launch.api_key]
+        return self._common(replace(rank.launch, url=url, api_key=keys[0]), self._args)
 
     def _managed(self, rank: Target, ranks: Sequence[Target]) -> Launch:
         play = self._play

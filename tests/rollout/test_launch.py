@@ -3,11 +3,14 @@
 import json
 import os
 import shutil
+import subprocess
 import time
 
 import pytest
 
 from sparkctl import api
+from sparkctl.agent.services import make_service
+from sparkctl.agent.store import Store
 from tests.support import standin
 from tests.support.lab import wait_for
 from tests.support.standin import CRASH, marking
@@ -223,3 +226,59 @@ def test_state_of_format_1_takes_the_launch_of_the_process_that_runs(lab):
     (box.state_folder / "state.json").write_text(format_1)
     service(lab, box, STANDIN_SETTING="new", STANDIN_CRASH="1")
     assert (api.rollout(lab.selection).exit_code, setting(box)) == (1, "old")
+
+
+def test_a_start_line_whose_key_has_become_empty_is_refused(lab):
+    box = lab.add("--api-key", "vllm", vllm_api_key="vllm")
+    lab.serve()
+    lab.serve(ALPHA)
+    service(lab, box, box.install.command(box.port, "--api-key", ""))
+    assert "api-key of the service" in only(api.rollout(lab.selection)).problems[0].message
+
+    box.variables["vllm_api_key"] = "another-key"
+    service(lab, box, box.install.command(box.port, "--api-key", "another-key"))
+    assert (api.rollback(lab.selection).exit_code, box.argv()[-1]) == (0, "another-key")
+
+
+def test_the_checks_follow_the_port_and_the_key_that_a_start_line_is_given(lab):
+    box, port = lab.add(), standin.free_port()
+    service(lab, box, box.install.command(box.port) + ' "$@"')
+    lab.serve(args={"port": port, "api-key": "open-sesame"})
+    assert (box.loaded(), bool(standin.loaded(port))) == (None, True)
+
+
+def test_a_server_that_was_moved_by_hand_is_found_at_the_inventorys_address(lab, scripted):
+    lab.serve()
+    assert api.stop(lab.selection).exit_code == 0
+    scripted.port = standin.free_port()
+    (scripted.folder / "start.sh").write_text(f"exec {scripted.install.command(scripted.port)}\n")
+    stored = Store(scripted.state_folder).load().release.launch
+    make_service(stored, scripted.state_folder).start()
+    wait_for(scripted.loaded)
+    scripted.variables["vllm_url"] = f"http://127.0.0.1:{scripted.port}"
+    lab.write_inventory()
+    assert only(api.rollout(lab.selection)).outcome == "unchanged"
+    assert not scripted.state()["stopped"]
+
+
+def test_stop_does_not_claim_a_server_that_is_not_its_own(lab):
+    box = lab.add()
+    lab.want()
+    with standin.serving(box.install, box.port):
+        assert "holds the port" in only(api.stop(lab.selection)).problems[0].message
+
+
+def test_stop_renews_the_gate_that_must_read_its_state(lab):
+    box = lab.add()
+    lab.serve()
+    (box.state_folder / "gate").write_text("#!/bin/sh\nexit 9\n")
+    assert (api.stop(lab.selection).exit_code, api.start(lab.selection).exit_code) == (0, 0)
+    assert subprocess.run([box.state_folder / "gate"]).returncode == 0
+
+
+def test_a_revert_leaves_a_stopped_host_stopped(lab):
+    box, _ = lab.add(), lab.add()
+    lab.serve()
+    api.stop(lab.selection)
+    lab.want(ALPHA, before_stop='[ "$SPARKCTL_HOST" = box1 ]')
+    assert (api.rollout(lab.selection).exit_code, box.state()["stopped"]) == (1, True)
