@@ -1,4 +1,4 @@
-"""A server that sparkctl runs comes back by itself. tests/guest has the boot entries."""
+"""A server that sparkctl runs comes back by itself. benchmarks/boot.py has real boots."""
 
 import json
 import shutil

@@ -1,4 +1,7 @@
-"""What runs after a power cut: the servers that sparkctl runs, and none that it has stopped."""
+"""What runs after a power cut: the servers that sparkctl runs, and none that it has stopped.
+
+It boots the QEMU guest three times. Run it with `pytest benchmarks/boot.py`.
+"""
 
 import pytest
 
@@ -7,8 +10,10 @@ from tests.guest.deployment import Deployment
 from tests.guest.docker_deployments import FirstProcess
 from tests.guest.venv_deployments import SudoUnit
 from tests.support import standin
+from tests.support.guest import guest  # noqa: F401 - a fixture
 
-pytestmark = [pytest.mark.guest, pytest.mark.timeout(1800)]
+pytest_plugins = ["tests.guest.conftest"]
+pytestmark = pytest.mark.timeout(1800)
 
 
 class ByUserUnit(Deployment):
@@ -54,7 +59,7 @@ class ByCron(ByUserUnit):
         assert left == "@yearly true\n"
 
 
-def test_a_server_that_sparkctl_runs_comes_back_as_committed(deploy, guest):
+def test_a_server_that_sparkctl_runs_comes_back_as_committed(deploy, guest):  # noqa: F811
     servers = [deploy(kind) for kind in (ByUserUnit, ByCron, BySystemUnit)]
     assert all(server.has_boot_entry() for server in servers)
     servers[-1].abandon_rollout("omega")
@@ -63,7 +68,7 @@ def test_a_server_that_sparkctl_runs_comes_back_as_committed(deploy, guest):
     assert [server.marks() for server in servers] == [{"alpha"}] * 3
 
 
-def test_a_stopped_unit_and_container_stay_down(deploy, guest):
+def test_a_stopped_unit_and_container_stay_down(deploy, guest):  # noqa: F811
     unit, container = servers = deploy(SudoUnit), deploy(FirstProcess)
     for server in servers:
         server.want()
@@ -78,7 +83,7 @@ def test_a_stopped_unit_and_container_stay_down(deploy, guest):
     assert container.inspect()["HostConfig"]["RestartPolicy"]["Name"] == "always"
 
 
-def test_a_unit_with_a_new_drop_in_is_not_stopped(deploy, guest):
+def test_a_unit_with_a_new_drop_in_is_not_stopped(deploy, guest):  # noqa: F811
     unit = deploy(SudoUnit)
     before, drop_in = unit.served()["pid"], f"{unit.unit_file}.d/typo.conf"
     guest.write(drop_in, "[Service]\nExecStart=\nExecStart=/no/such/vllm\n")
