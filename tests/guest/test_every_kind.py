@@ -124,6 +124,7 @@ def test_the_committed_release_outlasts_a_power_cut(host, rebooted):
         host.sparkctl("rollout")
 
 
+@for_each_site
 def test_verify_passes_and_restarts_nothing(patched):
     before = _identity(patched)
     patched.sparkctl("verify")

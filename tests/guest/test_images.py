@@ -92,7 +92,7 @@ def upgraded(host):
     """The tag moves once more as the old server stops: in the registry, and on the host."""
     if host.serves()[0] != NEW:
         host.guest.run(f"systemctl start docker-registry && {host.publishing(NEW)}")
-        move = f"{host.publishing(BROKEN)} && docker pull {host.image}"
+        move = f"{host.publishing(BROKEN)} && docker tag {BASE_IMAGE} {host.image}"
         host.want(ALPHA, before_stop=move)
         host.sparkctl("rollout", "--upgrade")
     host.want(ALPHA)
@@ -109,16 +109,13 @@ def test_packages_and_patches_are_layers_that_hold_no_secret(host):
     assert TOKEN not in host.shell(f"docker inspect {image} && docker history --no-trunc {image}")
 
 
-def test_a_moved_tag_changes_nothing_until_a_broken_upgrade_is_asked_for_and_rolled_back(host):
-    before = host.serves()
-    host.guest.run(f"systemctl start docker-registry && {host.publishing(BROKEN)}")
-    assert json.loads(host.sparkctl("plan", "--json"))["hosts"]["box"]["outcome"] == "unchanged"
-    host.want(ALPHA)
-    assert "no kernel image" in host.sparkctl("rollout", "--upgrade", expect=1)
-    assert host.serves() == before
-
-
 def test_a_tag_that_moves_in_mid_rollout_does_not_reach_the_server(upgraded):
+    assert upgraded.serves() == (NEW, {"alpha"})
+    assert json.loads(upgraded.sparkctl("plan", "--json"))["hosts"]["box"]["outcome"] == "unchanged"
+
+
+def test_a_broken_upgrade_is_rolled_back(upgraded):
+    assert "no kernel image" in upgraded.sparkctl("rollout", "--upgrade", expect=1)
     assert upgraded.serves() == (NEW, {"alpha"})
 
 
@@ -127,7 +124,7 @@ def test_what_docker_would_refuse_is_refused_before_the_stop(host):
     started = f"docker inspect --format '{{{{.State.StartedAt}}}}' {container}"
     before = host.shell(started)
     host.want(ALPHA, docker_options=["--device=/dev/no-such-gpu"])
-    assert "/dev/no-such-gpu" in host.sparkctl("rollout", expect=1)
+    assert 'custom device "/dev/no-such-gpu"' in host.sparkctl("rollout", expect=1)
     assert host.shell(started) == before
 
 
@@ -170,18 +167,26 @@ def test_an_image_that_only_one_host_has_is_copied_unless_it_cannot_run(guest, t
     pair = TwoEngines(guest, tmp_path, port=None)
     pair.configure()
     guest.run(
-        "cd /tmp && head -c 9M /dev/urandom >noise && tar -c noise | docker import - only-here && "
-        "tar -c -T /dev/null | docker import --platform linux/arm64 - for-arm"
+        "cd /tmp && head -c 9M /dev/urandom >noise && tar -c noise | docker import - only-here"
     )
-    held = "$(docker images --quiet 'sparkctl-'$USER'-*:base-*')"
-    layers = f"docker inspect --format '{{{{.RootFS.Layers}}}}' {held}"
-    pair.want(image="only-here", model="standin")
-    shown = pair.sparkctl("rollout", expect=1)
-    assert "copying only-here from spark" in shown
-    assert guest.run(layers, user="recent").stdout == guest.run(layers, user="spark").stdout
-    pair.want(image="for-arm", model="standin")
-    shown = pair.sparkctl("rollout", "--limit", "spark", expect=1)
-    assert "built for arm64, and this host is amd64" in shown
+    arm = "tar -c -T /dev/null | docker import --platform linux/arm64 - for-arm"
+    guest.run(arm, user="recent")
+    held = "$(docker images --quiet sparkctl-$USER-*)"
+    try:
+        pair.want(image="only-here", model="standin")
+        assert "copying only-here from spark" in pair.sparkctl("rollout", expect=1)
+        layers = f"docker inspect --format '{{{{.RootFS.Layers}}}}' {held}"
+        assert guest.run(layers, user="recent").stdout == guest.run(layers, user="spark").stdout
+        pair.want(image="for-arm", model="standin")
+        shown = pair.sparkctl("rollout", "--limit", "recent", expect=1)
+        assert "built for arm64, and this host is amd64" in shown
+    finally:
+        for user in pair.hosts():
+            guest.run(
+                f"docker rmi --force {held} for-arm; rm -r .local/state/sparkctl",
+                user=user,
+                check=False,
+            )
 
 
 def _write_wheel(path):
