@@ -35,9 +35,9 @@ class InDocker(Deployment):
         return f"python3 -m vllm serve --port {self.port}"
 
     def install(self):
-        if (self.guest, self.user) not in _have_stock_image:
+        if self.guest not in _have_stock_image:
             self.build(_STOCK_IMAGE)
-            _have_stock_image.add((self.guest, self.user))
+            _have_stock_image.add(self.guest)
         self.shell(f"docker tag {_STOCK_IMAGE} {self.image}")
         # As a container's first process the stand-in ignores SIGTERM, which vLLM does not.
         return {"vllm_service": {"stop_timeout": 0, **self.launch()}}

@@ -14,13 +14,9 @@ ALPHA = standin.marking("alpha")
 SAMPLER = f"{SITE}/vllm/v1/sample/sampler.py"
 
 
-class OnRecentDocker(FirstProcess):
-    user = "recent"
-
-
 @pytest.fixture
 def host(deploy):
-    return deploy(OnRecentDocker)
+    return deploy(FirstProcess)
 
 
 def test_a_stopped_container_is_patched_and_started_and_keeps_its_rights(host):

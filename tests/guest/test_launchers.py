@@ -21,13 +21,9 @@ WORKER_CRASH = standin.edit(
 )
 
 
-class OnRecentDocker(Launcher):
-    user = "recent"
-
-
 @pytest.fixture
 def host(deploy):
-    host = deploy(OnRecentDocker)
+    host = deploy(Launcher)
     host.want(ALPHA)
     return host
 
@@ -64,7 +60,7 @@ def pair(deploy):
 @pytest.fixture(scope="module")
 def rebuilt(deploy):
     """An image with a newer file, which the patch set still fits."""
-    host = deploy(OnRecentDocker)
+    host = deploy(Launcher)
     host.build(f"{host.image}-next", f"echo 'UPSTREAM_FIX = 1' >>{MANAGER}")
     yield f"{host.image}-next"
     host.shell(f"docker rmi -f {host.image}-next")
