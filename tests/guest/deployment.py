@@ -41,8 +41,6 @@ class Deployment:
     starts_at_boot = True
     has_boot_gate = False
     """Whether a start after a power cut in mid-rollout gives the committed release."""
-    gate_ends_the_change = True
-    """A gate in a container can't reach the state, so its change stays pending on the host."""
 
     def __init__(self, guest, project, port):
         self.guest = guest

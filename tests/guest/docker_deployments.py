@@ -137,7 +137,6 @@ class Launcher(Throwaway):
     """A `--rm` container that idles, takes its mods, and then serves by exec."""
 
     has_boot_gate = True
-    gate_ends_the_change = False
 
     def launch(self):
         self.guest.write(f"{self.folder}/launch", LAUNCHER.read_text(), mode="755")

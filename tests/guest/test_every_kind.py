@@ -120,7 +120,7 @@ def test_the_committed_release_outlasts_a_power_cut(host, rebooted):
         host.sparkctl("verify", expect=1)
         host.sparkctl("rollout")
     assert host.marks() == {"alpha"}
-    if not host.gate_ends_the_change:
+    if host.has_boot_gate:  # Or `rollback` would only undo the rollout that was cut short.
         host.sparkctl("rollout")
 
 
