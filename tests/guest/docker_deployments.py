@@ -22,6 +22,7 @@ ExecStart=/bin/sh -c '{start}'
 WantedBy=default.target
 """
 _STOCK_IMAGE = "standin:stock"
+_PATH = "'ENV PATH=/usr/local/bin:/usr/bin'"  # `docker build` would add one.
 _have_stock_image = set()
 
 
@@ -56,7 +57,7 @@ class InDocker(Deployment):
         self.shell(
             f"cp -r site context && (cd context && {edit}) && "
             f"id=$(docker create {BASE_IMAGE} true) && docker cp context/. $id:{SITE} && "
-            f"docker commit $id {tag} && docker rm $id && rm -r context"
+            f"docker commit --change {_PATH} $id {tag} && docker rm $id && rm -r context"
         )
 
     def rebuild_from_cache(self):

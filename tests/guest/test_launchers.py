@@ -69,7 +69,7 @@ def rebuilt(deploy):
 def test_a_launcher_that_lacks_the_mod_folder_is_found_out(down):
     down.change_service(start=down.start_line())
     shown = down.sparkctl("rollout", expect=1)
-    assert "started without the release's" in shown
+    assert "started lacks the release's" in shown
     assert f"{down.mod}/run.sh" in shown
 
 
@@ -134,7 +134,7 @@ def test_an_old_copy_of_the_mod_folder_does_not_pass_for_stock(patched):
     stale = patched.start_line(f"{patched.folder}/old-copy")
     patched.change_service(start=stale)
     patched.want()
-    assert "started with another release's" in patched.sparkctl("rollout", "--yes", expect=1)
+    assert "started has another release's" in patched.sparkctl("rollout", "--yes", expect=1)
     patched.change_service(start=patched.start_line(patched.mod))
     patched.sparkctl("rollout", "--yes")
     assert patched.marks() == {"stock"}
