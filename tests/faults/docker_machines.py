@@ -161,7 +161,6 @@ class WithContainer(_InDocker):
         yield containers, "_inspect", self._inspect
         yield docker, "changed_paths", lambda _: []
         yield docker, "set_restart_policy", lambda _, it: durable.write(self._policy, it.encode())
-        yield docker, "try_copying", lambda *_: None
         yield docker, "put_archive", self._extract
         yield archive, "read", lambda _, root, paths: Visit([], "").read(root, [*paths])
         yield archive, "os", SimpleNamespace(sync=self._sync)

@@ -10,7 +10,7 @@ from .containers import (
     start,
     stop,
 )
-from .contents import changed_paths, log, open_file, put_archive, try_copying
+from .contents import changed_paths, log, open_file, put_archive
 from .engine import TIMEOUT, DockerError
 from .images import FirstIds, Image, find_image, require_image, snapshot
 from .launchers import image_obstacles, mount_obstacles
@@ -37,5 +37,4 @@ __all__ = [
     "snapshot",
     "start",
     "stop",
-    "try_copying",
 ]

@@ -38,15 +38,10 @@ def open_file(
 
 def put_archive(container: Container, folder: str, archive: bytes) -> None:
     query = {"path": folder, "noOverwriteDirNonDir": 1}
-    engine.ask("PUT", f"/containers/{container.id}/archive", query, archive)
-
-
-def try_copying(container: Container, folder: str) -> None:
-    """Copy nothing into it. Some engines can't copy at all where there are certain mounts."""
     try:
-        put_archive(container, folder, bytes(tarfile.RECORDSIZE))
+        engine.ask("PUT", f"/containers/{container.id}/archive", query, archive)
     except engine.DockerError as error:
-        raise AgentError(f"`docker cp` fails for container {container.name}. {error}") from None
+        raise AgentError(f"`docker cp` into container {container.name} fails. {error}") from None
 
 
 def changed_paths(container: Container) -> list[str]:

@@ -78,13 +78,13 @@ class ContainerSite(Site):
         container = docker.require(self._name)
         for path in paths:
             _check_replaceable(container, PurePosixPath(self._files.root(container), path))
-        if paths:
-            docker.try_copying(container, self._files.root(container))
 
     def stage(self, swap: Swap, blob: Callable[[str], bytes]) -> None:
         self.discard()
         install, container = self.install(), docker.require(self._name)
         self.check([move.path for move in swap.moves])
+        if swap.moves:  # Some engines can't copy into some containers. Only a real file shows it.
+            self._write_marker(self._read_marker() or b"")
         found = self._files.read(container, ["vllm/__init__.py", *(m.path for m in swap.moves)])
         usual = found["vllm/__init__.py"].rights if found["vllm/__init__.py"] else Rights()
         rights = {}
