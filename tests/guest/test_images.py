@@ -1,101 +1,19 @@
-"""A server that sparkctl runs from an image, on a recent Docker and against a real registry.
-
-A restart is dear under emulation, so the tests tell one story, in order. Any still passes alone.
-"""
+"""A server that sparkctl runs from an image. benchmarks/images.py has its slower trials."""
 
 import json
-import zipfile
 
 import pytest
 
-from tests.guest.deployment import Deployment
 from tests.guest.docker_deployments import SITE
-from tests.support import standin
-from tests.support.guest import BASE_IMAGE, REGISTRY
+from tests.guest.image_deployment import ALPHA, OLD, TOKEN, WHEEL, FromRegistry
 
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(1800)]
-
-ALPHA = standin.marking("alpha")
-TOKEN = "hf_Nobody1MayEverSeeThis"
-WHEEL = "wheels/mine-1.0-py3-none-any.whl"
-OLD, NEW, BROKEN = "0.29.0", "0.30.0", "0.31.0"
-_BUILD_EACH = f"""\
-set -e
-for version in *; do
-    id=$(docker create --entrypoint false {BASE_IMAGE})
-    docker cp $version/. $id:{SITE}
-    docker commit $id {{name}}:$version
-    docker rm $id
-done
-"""
-
-
-class FromRegistry(Deployment):
-    """The user `spark` publishes images with Docker 20.10, and `recent` serves them."""
-
-    user = "recent"
-
-    @property
-    def image(self):
-        return f"{REGISTRY}/{self.name}:latest"
-
-    def install(self):
-        self.guest.run("systemctl start docker-registry")
-        for version in (OLD, NEW, BROKEN):
-            site = standin.build_site_packages(self.project / "sites" / version, version)
-            if version == BROKEN:
-                (site / "vllm/v1/engine/__init__.py").write_text("raise OSError('no kernel image')")
-        self.guest.upload(self.project / "sites", f"{self.folder}/sites", user=self.user)
-        self.guest.run(f"cd {self.folder}/sites && {_BUILD_EACH.format(name=self.name)}")
-        self.guest.run(self.publishing(OLD))
-        self.shell(f"docker pull {self.image}")
-        self.pulled_by_hand = self.shell(f"docker inspect --format '{{{{.Id}}}}' {self.image}")
-        _write_wheel(self.project / WHEEL)
-        self.configure(vllm_cache_root=f"{self.folder}/cache")
-        self.want(ALPHA, packages=[WHEEL])
-        self.sparkctl("rollout")
-        return {}
-
-    def remove(self):
-        self.sparkctl("stop", "--remove")
-        self.guest.run(f"docker rmi $(docker images --quiet {self.name}) --force", check=False)
-
-    def want(self, *patchsets, **play):
-        env = {"HF_TOKEN": TOKEN, "PIP_NO_INDEX": "1"}
-        super().want(*patchsets, **{"image": self.image, "model": "standin", "env": env, **play})
-
-    def publishing(self, version):
-        docker = "docker --context default"
-        return f"{docker} tag {self.name}:{version} {self.image} && {docker} push {self.image}"
-
-    def serves(self):
-        """Its version of vLLM, and the marks of its files."""
-        marks = self.marks()
-        return self.ask("/version")["version"], marks
-
-    def container(self):
-        """Its name."""
-        names = self.shell("docker ps --format '{{.Names}}' --filter name=sparkctl-box")
-        [name] = names.split()
-        return name
 
 
 @pytest.fixture
 def host(deploy):
     host = deploy(FromRegistry)
     host.want(ALPHA, packages=[WHEEL])
-    return host
-
-
-@pytest.fixture
-def upgraded(host):
-    """The tag moves once more as the old server stops: in the registry, and on the host."""
-    if host.serves()[0] != NEW:
-        host.guest.run(f"systemctl start docker-registry && {host.publishing(NEW)}")
-        move = f"{host.publishing(BROKEN)} && docker tag {BASE_IMAGE} {host.image}"
-        host.want(ALPHA, before_stop=move)
-        host.sparkctl("rollout", "--upgrade")
-    host.want(ALPHA)
     return host
 
 
@@ -107,93 +25,3 @@ def test_packages_and_patches_are_layers_that_hold_no_secret(host):
     assert "mine.py" in host.shell(f"docker exec {container['Id']} ls {SITE}")
     image = container["Image"]
     assert TOKEN not in host.shell(f"docker inspect {image} && docker history --no-trunc {image}")
-
-
-def test_a_tag_that_moves_in_mid_rollout_does_not_reach_the_server(upgraded):
-    assert upgraded.serves() == (NEW, {"alpha"})
-    assert json.loads(upgraded.sparkctl("plan", "--json"))["hosts"]["box"]["outcome"] == "unchanged"
-
-
-def test_a_broken_upgrade_is_rolled_back(upgraded):
-    assert "no kernel image" in upgraded.sparkctl("rollout", "--upgrade", expect=1)
-    assert upgraded.serves() == (NEW, {"alpha"})
-
-
-def test_what_docker_would_refuse_is_refused_before_the_stop(host):
-    container = host.container()
-    started = f"docker inspect --format '{{{{.State.StartedAt}}}}' {container}"
-    before = host.shell(started)
-    host.want(ALPHA, docker_options=["--device=/dev/no-such-gpu"])
-    assert 'custom device "/dev/no-such-gpu"' in host.sparkctl("rollout", expect=1)
-    assert host.shell(started) == before
-
-
-def test_the_committed_release_comes_back_after_a_power_cut_in_mid_rollout(upgraded):
-    upgraded.guest.run("sync")
-    upgraded.abandon_rollout("omega")
-    upgraded.guest.power_cut()
-    upgraded.guest.power_on()
-    assert upgraded.serves() == (NEW, {"alpha"})
-
-
-def test_a_rollback_needs_no_registry_and_outlasts_a_reboot(upgraded):
-    upgraded.guest.run("systemctl stop docker-registry")
-    upgraded.shell("docker image prune --force")
-    upgraded.sparkctl("rollback")
-    upgraded.guest.reboot()
-    assert upgraded.serves() == (OLD, {"alpha"})
-    assert "mine.py" in upgraded.shell(f"docker exec {upgraded.container()} ls {SITE}")
-
-
-def test_only_what_sparkctl_fetched_or_built_is_removed(host):
-    repository = host.container()
-    made = {*host.shell(f"docker images --no-trunc --quiet {repository}").split()}
-    host.sparkctl("stop", "--remove")
-    left = {*host.shell("docker images --all --no-trunc --quiet").split()}
-    assert made & left == {host.pulled_by_hand.strip()}
-    assert repository not in host.shell("docker images && docker ps --all")
-
-
-class TwoEngines(Deployment):
-    def hosts(self):
-        return {
-            user: self.guest.variables(user) | {"vllm_url": f"http://127.0.0.1:{port}"}
-            for user, port in (("recent", 8097), ("spark", 8098))
-        }
-
-
-def test_an_image_that_only_one_host_has_is_copied_unless_it_cannot_run(guest, tmp_path):
-    """Neither has a Python, which keeps them small. One is larger than a piece of a copy."""
-    pair = TwoEngines(guest, tmp_path, port=None)
-    pair.configure()
-    guest.run(
-        "cd /tmp && head -c 9M /dev/urandom >noise && tar -c noise | docker import - only-here"
-    )
-    arm = "tar -c -T /dev/null | docker import --platform linux/arm64 - for-arm"
-    guest.run(arm, user="recent")
-    held = "$(docker images --quiet sparkctl-$USER-*)"
-    try:
-        pair.want(image="only-here", model="standin")
-        assert "copying only-here from spark" in pair.sparkctl("rollout", expect=1)
-        layers = f"docker inspect --format '{{{{.RootFS.Layers}}}}' {held}"
-        assert guest.run(layers, user="recent").stdout == guest.run(layers, user="spark").stdout
-        pair.want(image="for-arm", model="standin")
-        shown = pair.sparkctl("rollout", "--limit", "recent", expect=1)
-        assert "built for arm64, and this host is amd64" in shown
-    finally:
-        for user in pair.hosts():
-            guest.run(
-                f"docker rmi --force {held} for-arm; rm -r .local/state/sparkctl",
-                user=user,
-                check=False,
-            )
-
-
-def _write_wheel(path):
-    path.parent.mkdir()
-    with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr("mine.py", "")
-        info = "mine-1.0.dist-info"
-        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: mine\nVersion: 1.0\n")
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr(f"{info}/RECORD", "")
