@@ -1,4 +1,7 @@
-"""Servers that were started without sparkctl: in containers, and by a unit."""
+"""Servers that were started without sparkctl: in containers, and by a unit.
+
+pytest -p tests.conftest -p tests.guest.conftest benchmarks/adopt_in_guest.py
+"""
 
 import json
 
@@ -27,8 +30,8 @@ class Unknown(Deployment):
 
     def build_image(self):
         self.shell(
-            f"id=$(docker create {BASE_IMAGE} true) && docker cp site/. $id:{SITE} "
-            f"&& docker commit $id {self.name}:1 && docker rm $id"
+            f"tar -C site -c . | docker run -i --name {self.name} --network host {BASE_IMAGE} "
+            f"tar -C {SITE} -x && docker commit {self.name} {self.name}:1 && docker rm {self.name}"
         )
 
     def adopt(self):
@@ -64,8 +67,6 @@ class Unknown(Deployment):
 
 class Throwaway(Unknown):
     """As the Spark launchers do it: an idle `--rm` container, then mods and the server by exec."""
-
-    user = "recent"
 
     def start_by_hand(self):
         self.build_image()
