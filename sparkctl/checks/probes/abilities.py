@@ -326,10 +326,9 @@ def messages(ask: Asker) -> Iterator[Case]:
     for errand in ask.errands:
         request = partial(ask.message, errand, tools=offered)
         yield Case("a tool call on /v1/messages", [request()], _no_call)
-        reminded = request(_turn("system", "Keep your answers short."), stream=True)
-        yield Case(
-            "a streamed tool call on /v1/messages, after a system message", [reminded], _no_call
-        )
+        yield Case("a streamed tool call on /v1/messages", [request(stream=True)], _no_call)
+        reminded = request(_turn("system", "Keep your answers short."))
+        yield Case("a tool call on /v1/messages after a system message", [reminded], _no_call)
 
 
 def responses(ask: Asker) -> Iterator[Case]:
