@@ -8,6 +8,7 @@ from typing import Literal
 from sparkctl.checks.evidence import Evidence
 from sparkctl.checks.intervals import QUANTITIES, Figure, Quantity, Timing, figure
 from sparkctl.checks.probes.speed import least_noticeable
+from sparkctl.checks.probes.stress import MEMORY
 from sparkctl.checks.proof import figures
 from sparkctl.checks.verdict import Record, Verdict, percent
 
@@ -19,6 +20,7 @@ _UNMISSABLE = 0.15
 _AMONG_MANY = 1.4
 """Widens an interval of 95% so that, of ten figures, none is likely to stand out by chance."""
 _LOAD_TIME = Quantity("load time", "health", "s", higher_is_better=False)
+_HITS = "prefix cache hits"
 _DRAFTS = QUANTITIES["drafts"].name
 
 
@@ -79,8 +81,7 @@ def _conclude(
     losses: Sequence[Figure],
     objections: Sequence[Verdict],
 ) -> tuple[Standing, str]:
-    # Speed and hits are judged here by their figures, over all the starts.
-    faults = [each for each in objections if not each.is_among(["performance", "prefix_cache"])]
+    faults = [each for each in objections if not _is_told_by_figures(each, losses)]
     moves = ", but ".join(filter(None, [_listed(gains), _listed(losses)]))
     if faults:
         fault = max(faults, key=lambda each: each.outcome == "fail")
@@ -99,6 +100,15 @@ def _conclude(
     return "same", f"the median timing is {percent(typical)}, give or take {reach:.0%}"
 
 
+def _is_told_by_figures(objection: Verdict, losses: Sequence[Figure]) -> bool:
+    """Those take in all the starts, and so know better than a verdict on one of them."""
+    if objection.check == "prefix_cache":
+        return any(each.name == _HITS for each in losses)
+    return (
+        objection.is_among(["performance"]) and objection.check != MEMORY and bool(objection.rows)
+    )
+
+
 def _has_moved(found: Figure, floor: float) -> bool:
     towards_zero = found.change - found.low if found.change > 0 else found.high - found.change
     return abs(found.change) >= floor and abs(found.change) > _AMONG_MANY * towards_zero
@@ -115,7 +125,7 @@ def _floors(evidence: Evidence) -> dict[str, float]:
 def _counts(old: Sequence[Evidence], new: Sequence[Evidence]) -> Iterator[Figure]:
     """What is counted has no noise within a start, so its interval spans the starts."""
     for name, unit, read in (
-        ("prefix cache hits", "%", _hits),
+        (_HITS, "%", _hits),
         ("KV capacity", "tokens", _capacity),
     ):
         before, after = ([it for it in map(read, side) if it is not None] for side in (old, new))

@@ -4,12 +4,13 @@ import random
 
 import pytest
 
-from sparkctl.checks import Evidence
+from sparkctl.checks import Evidence, Row
 from sparkctl.checks.comparison import Start, compare
 from sparkctl.checks.intervals import Timing
 from sparkctl.checks.probes.speed import SpeedSample
 from sparkctl.checks.verdict import failed, inconclusive
 
+RATE = Row(name="decode rate", before=50, after=44)
 KEYS = ("first_token", "decode", "sampled", "together", "together_sampled")
 
 
@@ -44,6 +45,9 @@ def compared(seed=0, **candidate):
         ({"cost": 0.7, "capacity": 500}, "mixed"),
         ({"noise": 0.6}, "inconclusive"),
         ({"cost": 0.5, "probes": [failed("output.sense", "nonsense")]}, "worse"),
+        ({"cost": 0.5, "probes": [failed("performance.memory", "it leaks")]}, "worse"),
+        ({"probes": [failed("prefix_cache", "a longer prompt gets no hits")]}, "worse"),
+        ({"probes": [failed("performance.decode", "by chance").showing({}, RATE)]}, "same"),
         ({"cost": 0.5, "probes": [inconclusive("output.loss", "no time")]}, "inconclusive"),
         ({"cost": 0.5, "probes": [failed("health", "the engine died")]}, "broken"),
     ],
