@@ -23,7 +23,7 @@ from sparkctl.project.selection import planned_units, served_units
 from sparkctl.release.mixing import changes, mixed
 from sparkctl.release.patches import Patches
 from sparkctl.release.spec import Spec
-from sparkctl.release.suspects import Suspect
+from sparkctl.release.suspects import Suspect, suspects_of
 from sparkctl.release.variations import Setting, parse_variation
 
 _REFUSED, _START = "plan", "start"
@@ -179,7 +179,8 @@ class _Search:
             return saved[0]
         plan = bench.plan(self._spec(bench, subset))
         if isinstance(plan, Refused):  # it is not saved: it costs no restart, and may be passing
-            return _Result((failed(_REFUSED, plan.message),), (*unit.head.report.suspects,))
+            named = suspects_of(plan.message, (), subset, ())
+            return _Result((failed(_REFUSED, plan.message),), tuple(named))
         if self._fault and self._fault.check == _REFUSED:
             return _Result(())
         if not bench.is_withdrawn:
@@ -191,13 +192,11 @@ class _Search:
             doubted = {each.check for each in failures}
             again = self._start_and_probe(bench, plan, doubted)
             failures = [it for it in again if it.check in doubted or not _is_doubtful(it)]
+        suspects = []
         if failures and not self._fault:
-            bench.explain(
-                failures[0].but(check="health") if failures[0].check == _START else failures[0]
-            )
-        result = _Result(
-            (*(it.redacted(unit.run.redact) for it in failures),), (*unit.head.report.suspects,)
-        )
+            first = failures[0]
+            suspects = bench.explain(first.but(check="health") if first.check == _START else first)
+        result = _Result(tuple(it.redacted(unit.run.redact) for it in failures), tuple(suspects))
         self._saved.add(name, result)
         return result
 

@@ -34,6 +34,7 @@ from sparkctl.release.keys import secrets_of_launch, shown_parts
 from sparkctl.release.mixing import changes
 from sparkctl.release.patches import Patches
 from sparkctl.release.spec import Spec
+from sparkctl.release.suspects import suspects_of
 from sparkctl.release.variations import Setting, parse_variation
 from sparkctl.text import counted
 
@@ -117,7 +118,7 @@ class _Contest:
         for link in self._unit.links:  # each plan has left its own, and none is the host's
             report = link.report
             report.target, report.reason, report.changes, report.removes = None, "", [], []
-            report.differences, report.patchsets, report.files, report.suspects = {}, {}, {}, []
+            report.differences, report.patchsets, report.files = {}, {}, {}
 
     def run(self) -> None:
         bench, turns = self.bench, self._turns()
@@ -178,7 +179,8 @@ class _Contest:
             unmeasured=[*changes(spec, wanted.varied(unit, written))] if written else [],
         )
         if isinstance(plan := bench.plan(spec), Refused):
-            candidate.summary, candidate.suspects = plan.message, unit.head.report.suspects
+            candidate.summary = plan.message
+            candidate.suspects = suspects_of(plan.message, (), candidate.differences, ())
             unit.run.emit((), "note", f"{wanted.name} is broken: {plan.message}")
         else:
             self._plans[wanted.name], candidate.release = plan, plan.release.id
@@ -205,9 +207,7 @@ class _Contest:
         if failure := next(
             (it for it in start.probes if it.blocking and it.check == "health"), None
         ):
-            self.bench.explain(failure)
-            self._candidates[name].suspects = unit.head.report.suspects
-            unit.head.report.suspects = []
+            self._candidates[name].suspects = self.bench.explain(failure)
             unit.run.emit((), "note", f"{name} is broken: {failure.summary}")
         self.saved.add(self._saved_as[name], start)
 

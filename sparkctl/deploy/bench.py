@@ -18,6 +18,7 @@ from sparkctl.deploy.unit import Unit, stored_evidence, underlying
 from sparkctl.errors import Refused, SparkctlError
 from sparkctl.project.selection import Assignment
 from sparkctl.release.spec import Spec
+from sparkctl.release.suspects import Suspect
 from sparkctl.text import counted, duration
 from sparkctl.transport.client import HostError
 
@@ -59,7 +60,6 @@ class Bench:
         """A plan stays good for the whole run, since each candidate is taken out again."""
         self.unit.run.raise_if_cancelled()
         self._unload()
-        self.unit.head.report.suspects = []
         try:
             return self._planner.plan(self.unit, spec)
         except SparkctlError as error:
@@ -82,22 +82,22 @@ class Bench:
         if self.starts:
             self._unload()
             deployment.build(plan)
-        self.unit.head.report.checks = []
         self.unit.run.raise_if_cancelled()
         self.starts, self._is_loaded = self.starts + 1, True
         try:
             deployment.switch()
-            deployment.await_health()
+            health = deployment.await_health()
         except SparkctlError as error:
-            told = [each for each in self.unit.head.report.checks if each.blocking]
             if not (isinstance(underlying(error), CheckFailed) or self._could_not_start(error)):
                 raise
-            return told[0] if told else failed("health", self.unit.run.redact(error.message))
-        return self.unit.head.report.checks[0]
+            told = error.verdicts if isinstance(error, CheckFailed) else ()
+            health = told[0] if told else failed("health", error.message)
+        assert health, "`with_checks` has turned them on"
+        return health.redacted(self.unit.run.redact)
 
-    def explain(self, failure: Verdict) -> None:
-        """Put the running candidate's log, and whom that blames, in the report."""
-        self._deployment.investigate(CheckFailed.of(failure))
+    def explain(self, failure: Verdict) -> list[Suspect]:
+        """Keeps the log of the candidate that was started last, too."""
+        return self._deployment.investigate(CheckFailed.of(failure))
 
     def close(self, before_rejoin: Callable[[UnitServer, Verdict], None] | None = None) -> None:
         """Restore the committed release. `before_rejoin` gets it before any client does."""
@@ -113,7 +113,8 @@ class Bench:
                 late.append(error)
 
         self.starts += bool(self.starts)
-        self.unit.head.report.checks = []
+        for link in self.unit.links:  # they were the last candidate's, and are not the host's
+            link.report.checks, link.report.suspects = [], []
         self._deployment.restore(self.error, before_rejoin=last_look)
         if late and not isinstance(underlying(late[0]), Cancelled):
             if not isinstance(late[0], SparkctlError):

@@ -20,7 +20,7 @@ from sparkctl.deploy.server import UnitServer, running_server
 from sparkctl.deploy.unit import Unit, stored_evidence, underlying
 from sparkctl.errors import Refused, SparkctlError
 from sparkctl.release.drift import Drift, wrongly_served
-from sparkctl.release.suspects import suspects_of
+from sparkctl.release.suspects import Suspect, suspects_of
 from sparkctl.text import counted
 
 Phase = Literal[
@@ -38,10 +38,14 @@ _deflated = lru_cache(maxsize=256)(lambda content: zlib.compress(content, 1))  #
 
 
 class CheckFailed(SparkctlError):
+    verdicts: tuple[Verdict, ...] = ()
+
     @classmethod
     def of(cls, *verdicts: Verdict) -> "CheckFailed":
         message = "\n".join(f"{verdict.check}: {verdict.summary}" for verdict in verdicts)
-        return cls(message, next(filter(None, (verdict.hint for verdict in verdicts)), ""))
+        failure = cls(message, next(filter(None, (verdict.hint for verdict in verdicts)), ""))
+        failure.verdicts = verdicts
+        return failure
 
 
 class Deployment:
@@ -124,17 +128,18 @@ class Deployment:
             self.phase = "started"
             self.unit.start()
 
-    def await_health(self, config: checks.ChecksConfig | None = None) -> None:
+    def await_health(self, config: checks.ChecksConfig | None = None) -> Verdict | None:
         """Returns once the new process has finished a request, on the release's files."""
         config = config or self.unit.play.checks
         if not config.any_on:
-            return
+            return None
         former = {host: staged.status.start_id for host, staged in self._before.items()}
         verdict = checks.await_health(self.server, config, replaces=former)
         self.unit.record(verdict)
         if verdict.blocking:
             raise CheckFailed.of(verdict)
         self.unit.each(self._require_served)
+        return verdict
 
     def check(self, baseline: Evidence | None, accept: Collection[str]) -> Evidence | None:
         """Without a baseline, it is compared with what the old release showed at its commit."""
@@ -231,13 +236,15 @@ class Deployment:
         if cause and not isinstance(cause, SparkctlError):
             raise cause
 
-    def investigate(self, failure: Exception) -> None:
+    def investigate(self, failure: Exception) -> list[Suspect]:
         """Keep the new server's log, and name the changes that its failure points at."""
         self.unit.each(self._save_log)
         message = failure.message if isinstance(failure, SparkctlError) else ""
-        logs = [link.report.log for link in self.unit.links] if "health: " in message else [[]]
+        verdicts = failure.verdicts if isinstance(failure, CheckFailed) else ()
+        has_died = any(verdict.check == "health" for verdict in verdicts)
+        logs = [link.report.log for link in self.unit.links] if has_died else [[]]
         found = (suspects_of(message, log, self.plan.changed, self.plan.patchsets) for log in logs)
-        self.unit.head.report.suspects = next(filter(None, found), [])
+        return next(filter(None, found), [])
 
     def _begin(self, step: str, text: str) -> None:
         if self._cancellable:
@@ -305,7 +312,7 @@ class Deployment:
         if isinstance(cause, SparkctlError):
             unit.record_error(cause)
         if self.phase == "started":
-            self.investigate(cause)
+            unit.head.report.suspects = self.investigate(cause)
 
     def _save_log(self, link: Link) -> None:
         """Now, since the undo may discard the container that has it."""
