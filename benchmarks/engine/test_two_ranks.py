@@ -1,4 +1,9 @@
-"""fast-lm-head and idle-wait in a real vLLM engine of two ranks, on the CPU."""
+"""fast-lm-head and idle-wait in a real vLLM engine of two ranks, on the CPU.
+
+    pytest -p tests.support.vllm benchmarks/engine
+
+It takes minutes in Triton's interpreter.
+"""
 
 import json
 import os
