@@ -49,7 +49,9 @@ class InDocker(Deployment):
 
     def remove(self):
         self.shell(
-            f"docker rm -f {self.name} {self.name}-worker; docker rmi {self.image}", check=False
+            f"docker rm -f {self.name} {self.name}-worker; docker rmi {self.image}; "
+            "docker image prune --force --filter label=built=again",
+            check=False,
         )
 
     def build(self, tag, edit="true"):
