@@ -105,9 +105,9 @@ FIELD_FAULTS = (
     Case(
         "no-schema-after-thinking",
         before(
-            "            return structured_req.reasoning_ended\n",
+            "        if self.enable_in_reasoning or (\n",
             "vllm/v1/structured_output/__init__.py",
-            "structured_req.reasoning_ended = False",
+            "if self._get_reasoner(request): return False",
         ),
         "output.schemas",
         "primed",
