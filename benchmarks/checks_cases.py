@@ -105,7 +105,7 @@ FIELD_FAULTS = (
     Case(
         "no-schema-after-thinking",
         before(
-            "        if self.enable_in_reasoning or (\n",
+            "        # enable the bitmask filling.\n",
             "vllm/v1/structured_output/__init__.py",
             "if self._get_reasoner(request): return False",
         ),
