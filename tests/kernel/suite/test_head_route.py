@@ -1,4 +1,4 @@
-"""Which servers, models and requests get the int8 head. benchmarks/engine has a real engine."""
+"""Which servers, models and requests get the int8 head. test_two_ranks.py has a real engine."""
 
 import sys
 from types import SimpleNamespace as Fake

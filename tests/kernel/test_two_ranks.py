@@ -1,9 +1,4 @@
-"""fast-lm-head and idle-wait in a real vLLM engine of two ranks, on the CPU.
-
-    pytest -p tests.support.vllm benchmarks/engine
-
-It takes minutes in Triton's interpreter.
-"""
+"""fast-lm-head and idle-wait in a real vLLM engine of two ranks, on the CPU."""
 
 import json
 import os
