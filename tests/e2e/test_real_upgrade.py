@@ -95,9 +95,9 @@ def test_a_flag_an_upgrade_and_the_way_back(spark):
     assert "unrecognized arguments: --max-nun-seqs" in mistyped["problems"][0]["message"]
     assert (mistyped["outcome"], spark.started_at()) == ("refused", started_at)
 
-    make_wheel(spark.index, "tokenizers", "99", {"tokenizers.py": "raise ImportError('bad build')"})
+    make_wheel(spark.index, "tokenizers", "99", {"tokenizers.py": ""})
     broken = spark.roll_out("0.30.0", "tokenizers==99", max_model_len=2048, expect=1)
-    assert "bad build" in broken["problems"][0]["message"]
+    assert "ImportError: tokenizers" in broken["problems"][0]["message"]
     assert (broken["outcome"], spark.serves()) == ("rolled-back", ("0.29.0", 2048))
 
     upgraded = spark.roll_out("0.30.0", max_model_len=2048)
