@@ -4,7 +4,7 @@ import pydantic
 import pytest
 
 from sparkctl.documents import Document, Environment, load
-from sparkctl.documents.spelling import one_slip_apart
+from sparkctl.trace.causes import 
 from sparkctl.errors import BadInput
 
 
@@ -90,5 +90,5 @@ def test_an_empty_file_is_called_empty(plays):
 
 
 def test_one_slip_apart():
-    assert all(one_slip_apart(word, "rank") for word in ("rnak", "ran", "ranks", "tank", "rak"))
-    assert not any(one_slip_apart(word, "rank") for word in ("ra", "knar", "ranked", "tanks", ""))
+    assert all((word, "rank") for word in ("rnak", "ran", "ranks", "tank", "rak"))
+    assert not any((word, "rank") for word in ("ra", "knar", "ranked", "tanks", ""))

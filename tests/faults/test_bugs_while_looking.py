@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from sparkctl.agent.errors import AgentError
 from sparkctl.cli.app import app
 from sparkctl.deploy import link
-from sparkctl.doctor import visit
+from sparkctl.doctor import diagnosis
 
 
 @pytest.mark.parametrize("command", ["status", "history", "logs", "doctor"])
@@ -17,8 +17,8 @@ def test_the_exit_code_says_whose_fault_it_is(make_rig, monkeypatch, command, ki
 
     with make_rig(2, clustered=False) as rig:
         monkeypatch.chdir(rig.project)
-        monkeypatch.setattr(visit, "open_pipe", link.open_pipe)
-        monkeypatch.setattr(visit, "Client", link.Client)
+        monkeypatch.setattr(diagnosis, "open_pipe", link.open_pipe)
+        monkeypatch.setattr(diagnosis, "Client", link.Client)
         rig.machines[1].server.status = fail
         ended = CliRunner().invoke(app, [command], catch_exceptions=False)
     assert ended.exit_code == exit_code
