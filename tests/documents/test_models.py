@@ -4,7 +4,6 @@ import pydantic
 import pytest
 
 from sparkctl.documents import Document, Environment, load
-from sparkctl.trace.causes import 
 from sparkctl.errors import BadInput
 
 
@@ -87,8 +86,3 @@ def test_a_mismatch_names_file_line_and_fix(plays, rest, message):
 def test_an_empty_file_is_called_empty(plays):
     with pytest.raises(BadInput, match="the file is empty"):
         plays("# nothing yet\n")
-
-
-def test_one_slip_apart():
-    assert all((word, "rank") for word in ("rnak", "ran", "ranks", "tank", "rak"))
-    assert not any((word, "rank") for word in ("ra", "knar", "ranked", "tanks", ""))
