@@ -4,6 +4,7 @@ import pydantic
 import pytest
 
 from sparkctl.documents import Document, Environment, load
+from sparkctl.documents.spelling import one_typo_apart
 from sparkctl.errors import BadInput
 
 
@@ -86,3 +87,8 @@ def test_a_mismatch_names_file_line_and_fix(plays, rest, message):
 def test_an_empty_file_is_called_empty(plays):
     with pytest.raises(BadInput, match="the file is empty"):
         plays("# nothing yet\n")
+
+
+def test_one_typo_apart():
+    assert all(one_typo_apart(word, "rank") for word in ("rnak", "ran", "ranks", "tank", "rak"))
+    assert not any(one_typo_apart(word, "rank") for word in ("ra", "knar", "ranked", "tanks", ""))
