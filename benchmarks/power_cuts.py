@@ -15,7 +15,7 @@ from tests.support.guest import booted, built_image
 
 def main(cuts: int = 20, seed: int = 1) -> None:
     chance = random.Random(seed)
-    steps = (*STEPS, "swapping files", "committing")
+    steps = (*STEPS, "stopping", "committing")
     ends: Counter[str] = Counter()
     with booted(built_image()) as guest, tempfile.TemporaryDirectory() as folder:
         guest.run("systemctl disable --now docker.socket docker containerd")  # for quicker boots

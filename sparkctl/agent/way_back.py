@@ -1,6 +1,7 @@
 """Whether the running server could be started again as it is, and whether it has come back so."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from .sites.base import Site
 from .state import Record, Release, State
 
 _MOST_NAMED = 5
+# Adding the boot gate to a unit or a script, as the manual asks, leaves its server what it was.
+_NO_EFFECT = re.compile(rb"^(\s*|# .*|###.*|\[Service\]|\S*-[0-9a-f]{8}/gate)(\n|\Z)", re.MULTILINE)
 
 
 def inputs(
@@ -84,7 +87,9 @@ def _start_files(service: Service | None, since: float) -> dict[str, str]:
     for path in service.start_files() if service else ():
         try:
             if path.stat().st_mtime > since:
-                found[str(path)] = digest(path.read_bytes())
+                text = _NO_EFFECT.sub(b"", path.read_bytes())
+                if text or path.suffix != ".conf":  # a drop-in with only the gate is as none
+                    found[str(path)] = digest(text)
         except FileNotFoundError:
             found[str(path)] = "missing"
         except OSError:

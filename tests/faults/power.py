@@ -9,8 +9,8 @@ from tests.faults import toy
 from tests.support.lab import Lab, wait_for
 
 PARTS = 60
-"""So many that a swap lasts long enough to be hit."""
-STEPS = ("staging", "stopping", "swapping files", "starting", "committing")
+"""So many that the swap, at the end of the stop, lasts long enough to be hit."""
+STEPS = ("staging", "stopping", "starting", "committing")
 UNIT = """\
 [Service]
 {gate}
@@ -89,7 +89,7 @@ class PowerRig:
         files = state["history"][-1]["change"]["release"]["files"]
         assert f"vllm/part_{self.mark}/__init__.py" in [file["path"] for file in files]
         phase = self.guest.run(f"ls {_FOLDER}/state/*/phase.*", check=False).stdout
-        return Cut(step, "undoing" in phase, self.mark)
+        return Cut(step, "restored" in phase, self.mark)
 
     def prove_originals(self):
         self.lab.run("rollback", "--to", "stock")

@@ -11,16 +11,8 @@ every_site = pytest.mark.parametrize("kind", [WithLayers, WithModFolder, WithCon
 FEWEST_STEPS = 25
 
 
-@pytest.mark.parametrize(
-    ("kind", "fault", "failing"),
-    [
-        (WithLayers, host_lost, False),
-        (WithLayers, disk_full, True),
-        (WithModFolder, host_lost, False),
-        (WithModFolder, disk_full, True),
-        (WithContainer, host_lost, False),
-    ],
-)
+@every_site
+@pytest.mark.parametrize(("fault", "failing"), [(host_lost, False), (disk_full, True)])
 def test_the_report_is_true_and_the_host_recovers(make_rig, kind, fault, failing):
     with make_rig(kind=kind) as rig:
         assert Sweeps(rig).with_the_controller_watching(fault, failing=failing) > FEWEST_STEPS

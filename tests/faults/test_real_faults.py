@@ -212,6 +212,6 @@ def test_an_undo_needs_no_space(small_lab):
 @pytest.mark.timeout(1800)
 def test_a_guest_that_loses_power_serves_one_whole_release(guest, tmp_path):
     with PowerRig(guest, tmp_path) as rig:
-        cuts = [rig.cut_during(step, 0.5) for step in ("swapping files", "committing")]
+        cuts = [rig.cut_during("stopping", 0.8), rig.cut_during("committing", 0.5)]
         assert {cut.serves for cut in cuts} <= {"alpha", "bravo"}
         rig.prove_originals()

@@ -163,6 +163,14 @@ def test_a_script_that_is_only_touched_is_no_obstacle(lab, scripted):
     assert only(api.rollout(lab.selection)).outcome == "unchanged"
 
 
+def test_adding_the_boot_gate_is_no_obstacle(lab, scripted):
+    lab.serve()
+    script = scripted.folder / "start.sh"
+    script.write_text(f"# The boot gate\n{scripted.state_folder}/gate\n\n{script.read_text()}")
+    lab.serve(ALPHA)
+    assert scripted.marks() == {"alpha"}
+
+
 def test_an_undo_to_another_version_is_not_called_as_before(lab):
     box = lab.add()
     lab.serve()
