@@ -65,12 +65,22 @@ def test_every_function_is_listed_with_its_arguments():
     }
 
 
-@pytest.mark.parametrize("name", ["api.md", "commands.md", "reports.md"])
-def test_links_lead_to_pages_and_headings(name):
-    for target, anchor in re.findall(r"\]\(([\w.-]*)#?([\w-]*)\)", page(name)):
-        headings = re.findall(r"^#+ (.*)", page(target or name).lower(), re.MULTILINE)
-        anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
-        assert anchor in ["", *anchors], f"{target}#{anchor}"
+def leads_somewhere(path, anchor):
+    if not anchor or not path.exists():
+        return path.exists()
+    headings = re.findall(r"^#+ (.*)", path.read_text("utf-8").lower(), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def test_links_lead_to_pages_and_headings():
+    pages = [*CHECKOUT.glob("*.md"), *DOCS.glob("*.md"), *CHECKOUT.glob("patchsets/*/*.md")]
+    broken = [
+        f"{path.name}: {target}#{anchor}"
+        for path in pages
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", path.read_text("utf-8"))
+        if not leads_somewhere(path.parent / (target or path.name), anchor)
+    ]
+    assert broken == []
 
 
 @pytest.mark.slow
