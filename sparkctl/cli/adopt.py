@@ -47,7 +47,7 @@ def adopt(
     vllm: against.Version = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write a play from the running server, a recipe or a Compose file. Nothing restarts."""
+    """Write a play from a running server, recipe or Compose file. Nothing restarts."""
     from sparkctl.project.selection import Selection
 
     selection = Selection(hosts=hosts, inventory=inventory or (), extra_vars=extra_vars or ())
