@@ -66,5 +66,7 @@ install_checkout() {
         cp "$checkout/pyproject.toml" "$venv/installed."
         cp "$checkout/pyproject.toml" "$installed"
     fi
+    # pip compiles no editable install, and under PYTHONDONTWRITEBYTECODE every command would.
+    "$venv/bin/python" -m compileall -q "$checkout/sparkctl"
     export PATH=$venv/bin:$PATH
 }
