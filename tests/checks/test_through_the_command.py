@@ -32,7 +32,7 @@ def test_a_missing_key_is_refused_before_any_stop(lab):
     assert box.pid() == pid
 
 
-def test_a_logged_key_is_neither_shown_nor_stored(lab):
+def test_a_logged_key_is_never_shown_and_stored_only_with_its_command(lab):
     box = lab.add(f"--api-key={KEY}", vllm_api_key=KEY)
     echo = {
         "commands": [{"run": 'echo "$VLLM_API_KEY"; exit 1'}],
@@ -50,7 +50,8 @@ def test_a_logged_key_is_neither_shown_nor_stored(lab):
     stored = [*box.state_folder.rglob("*"), *lab.project.glob(".sparkctl/**/*")]
     # The server's own log is as the server wrote it.
     ours = [path for path in stored if path.is_file() and path.parent.name != "logs"]
-    assert [path for path in ours if KEY.encode() in path.read_bytes()] == []
+    holding = [path for path in ours if KEY.encode() in path.read_bytes()]
+    assert {(it.parent.name, it.stat().st_mode & 0o777) for it in holding} == {("launches", 0o600)}
 
 
 def test_a_release_mends_a_dead_cache_and_verify_holds_it_to_that(lab):
