@@ -16,16 +16,14 @@ from tests.support import standin
 
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(1800)]
 
-KINDS = [
-    SystemUnit,
-    UserUnit,
-    FirstProcess,
-    ByExec,
-    Compose,
-    Launcher,
-]
+
+def long(kind):
+    return pytest.param(kind, marks=pytest.mark.long)
+
+
+KINDS = [SystemUnit, long(UserUnit), long(FirstProcess), long(ByExec), long(Compose), Launcher]
 # One kind for each place that vLLM's files can be in.
-SITES = [SystemUnit, ByExec, Launcher]
+SITES = [SystemUnit, long(ByExec), Launcher]
 for_each_site = pytest.mark.parametrize("host", SITES, indirect=True, ids=lambda it: it.__name__)
 GOOD = (standin.marking("alpha"), standin.HARMLESS)
 READY = "Application startup complete."

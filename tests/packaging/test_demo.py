@@ -39,6 +39,7 @@ def demo(vllm_python, scratch):
     assert not command_lines_with(str(scratch))
 
 
+@pytest.mark.long
 def test_it_lands_one_patch_and_rolls_another_back(demo):
     output = demo.communicate()[0]
     print(output)
