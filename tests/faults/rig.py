@@ -5,6 +5,7 @@ only for a source of the same size and second.
 """
 
 import json
+import os
 import re
 import sys
 import time
@@ -162,15 +163,25 @@ class _Site(DirectorySite):
 
 
 class Server(Service):
+    tells_its_age = False
+    """As real services do. Not in a sweep, whose restored disks are newer than any start."""
+
     def __init__(self, site, marks):
         self.site, self.marks = site, marks
         self.starts = []
 
     def status(self):
-        running = self.marks.exists()
-        return ServiceStatus(
-            running, self.marks.with_name("start").read_text() if running else None
-        )
+        if not self.marks.exists():
+            return ServiceStatus(False)
+        start = self.marks.with_name("start")
+        started_at = start.stat().st_mtime if self.tells_its_age else None
+        return ServiceStatus(True, start.read_text(), started_at)
+
+    def run_for_a_minute(self):
+        """Start times are trusted only to a second or two."""
+        if self.marks.exists():
+            start = self.marks.with_name("start")
+            os.utime(start, (start.stat().st_mtime - 60,) * 2)
 
     def stop(self):
         self.marks.unlink(missing_ok=True)

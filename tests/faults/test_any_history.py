@@ -24,6 +24,7 @@ class History(RuleBasedStateMachine):
         self.exits = ExitStack()
         self.rig = self.exits.enter_context(make_rig())
         (self.machine,) = self.rig.machines
+        self.machine.server.tells_its_age = True
         self.edited = self.machine.site / "vllm/part_1.py"
         self.notes = []
         self.numbers = itertools.count()
@@ -43,7 +44,7 @@ class History(RuleBasedStateMachine):
         if report.exit_code:
             assert report.exit_code == 1
             cause = report.hosts["rank0"].problems[0].message
-            assert failing or (not overwrite and "drift" in cause) or "installed under" in cause
+            assert failing or (not overwrite and "drift" in cause) or "be started again" in cause
             assert self.machine.serves() == before
         else:
             assert self.machine.serves() == mark
@@ -84,6 +85,7 @@ class History(RuleBasedStateMachine):
     @rule(version=st.sampled_from(["0.29.0", "0.30.0"]))
     def reinstall(self, version):
         """As pip does, it leaves behind the files that it did not install."""
+        self.machine.server.run_for_a_minute()
         site = self.machine.site
         for folder in (*site.glob("*.dist-info"), *site.glob("vllm/__pycache__")):
             shutil.rmtree(folder)
@@ -114,6 +116,16 @@ def test_any_history_keeps_the_promise(make_rig):
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(lambda: History(make_rig), settings=quick)
+
+
+def test_an_undo_repairs_a_reinstall_under_a_server_that_an_earlier_undo_started(make_rig):
+    history = History(make_rig)
+    history.roll_out("alpha", failing=False, overwrite=False)
+    history.roll_out("bravo", failing=True, overwrite=False)
+    history.reinstall("0.29.0")
+    history.roll_out("bravo", failing=True, overwrite=False)
+    assert history.machine.serves() == "alpha"
+    history.teardown()
 
 
 def test_after_every_step_of_a_random_week_status_is_true():

@@ -157,6 +157,16 @@ def test_a_server_that_could_not_be_started_again_is_not_stopped(lab, scripted, 
     assert scripted.pid() == pid
 
 
+def test_an_upgrade_is_also_noticed_under_a_server_that_an_undo_started(lab, scripted):
+    lab.serve(ALPHA)
+    lab.want(ALPHA, CRASH)
+    assert only(api.rollout(lab.selection)).outcome == "rolled-back"
+    pid = scripted.pid()
+    upgrade(scripted)
+    (problem,) = only(api.rollout(lab.selection, overwrite=True)).problems
+    assert ("--no-way-back" in problem.hint, scripted.pid()) == (True, pid)
+
+
 def test_a_script_that_is_only_touched_is_no_obstacle(lab, scripted):
     lab.serve()
     os.utime(scripted.folder / "start.sh", (time.time() + 5,) * 2)
