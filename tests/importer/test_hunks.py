@@ -18,7 +18,7 @@ def test_a_minimal_diff_gives_the_new_bytes_however_repetitive_the_file(old, new
     assume(old and old != new)
     diff = minimal_diff("a b.py", old, new)
     result = fit(changes_of(Variant(diff=diff.encode())), {"a b.py": old.encode()})
-    assert not result.misfits
+    assert not result.mismatches
     assert result.files == {"a b.py": new.encode()}
 
 

@@ -96,4 +96,5 @@ def test_a_lone_expression_keeps_its_type(project):
 
 
 def test_an_unset_key_is_no_key(project):
-    assert project.target("vllm_api_key: \"{{ lookup('env', 'SPARKCTL_UNSET') }}\"").api_key is None
+    target = project.target("vllm_api_key: \"{{ lookup('env', 'SPARKCTL_UNSET') }}\"")
+    assert target.launch.api_key is None

@@ -91,7 +91,7 @@ def test_a_path_that_leaves_by_a_link_is_a_conflict(sparkctl, tmp_path, command)
         ("check good good --root site", "named 2 times"),
         ("check god --root site", "Did you mean 'good'"),
         ("check good --root absent", "not a folder"),
-        ("check good --vllm latest", "not a version"),
+        ("check good --vllm newest", "not a version"),
         ("check good --vllm ,", "not a version"),
         ("new good", "exists already"),
         ("new ../up", "not a name"),

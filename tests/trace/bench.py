@@ -6,7 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from sparkctl.agent.messages import HttpReply
+from sparkctl.agent.messages import HttpReply, Replay
 from sparkctl.patching import DirectoryTree, compose, find_patchset
 from sparkctl.trace.probing import trace_server
 from tests.patching.builders import write_tree
@@ -85,6 +85,10 @@ class Bench:
                 self.between_requests()
                 self.hits.append(self.complete(tokens, body["cache_salt"], decoded))
         return HttpReply(200, json.dumps(answer).encode())
+
+    def replay(self, calls, *, timeout, **_):
+        replies = (self.http(call.path, json.loads(call.body), timeout=timeout) for call in calls)
+        return Replay(tuple(replies), seconds=0)
 
     def search_log(self, patterns, limit=1):
         return {"bench": {p: [*filter(re.compile(p).search, self.log)][:limit] for p in patterns}}
