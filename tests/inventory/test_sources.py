@@ -94,7 +94,7 @@ MISTAKES = [
     ("h.yml", "lab:\n  hosts:\n  - a", "h.yml:2: lab.hosts should be a mapping"),
     ("h.yml", "lab:\n  hosts:\n    a\n    b", "h.yml:2: lab.hosts should be a mapping"),
     ("h.yml", "lab:\n  hosts:\n    a: 10.0.0.1", "h.yml:3: the host 'a' should hold a mapping"),
-    ("h.yml", "lab:\n  hosts:\n    a:\n    a:", "h.yml:4: duplicate key 'a'"),
+    ("h.yml", "lab:\n  hosts:\n    a: {x: 1}\n    a:", "h.yml:4: duplicate key 'a'"),
     ("h.yml", "lab:\n  hosts:\n    a:\n    vars: {x: 1}", "h.yml:4: 'vars' stands where a host"),
     ("h.yml", "- hosts: lab", "h.yml:1: an inventory is a mapping of groups"),
     ("h", "lab:\n\thosts:", "h:2: not valid YAML"),
