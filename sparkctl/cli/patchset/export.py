@@ -71,7 +71,7 @@ def export(
     python: Python = "python3",
     as_json: options.Json = False,
 ) -> None:
-    """Write a release as a mod folder, Dockerfile lines, a diff or a launcher's recipe."""
+    """Write a release as a mod, Dockerfile lines, a diff or a recipe."""
     from sparkctl.importer.releases import chosen_play, release_for
     from sparkctl.patching import env_warnings
     from sparkctl.project.selection import Selection
