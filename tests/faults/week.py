@@ -39,6 +39,8 @@ class Week(RuleBasedStateMachine):
         self.machines, self.hosts = self.rig.machines, [*self.rig.hosts.values()]
         for port, host in enumerate(self.hosts, start=1):
             host["vllm_url"] = f"http://127.0.0.1:{port}"
+        for machine in self.machines:
+            machine.server.tells_its_age = True
         self.rig.write_inventory()
         self.exits.enter_context(self.rig.wired())
         self.exits.enter_context(answering(self.machines))
@@ -71,6 +73,13 @@ class Week(RuleBasedStateMachine):
     def running(self):
         return [it.serves() and (it.serves(), *it.server.launch()) for it in self.machines]
 
+    def undone(self):
+        """What each host may serve after an undo: what it does, or what a reinstall took away."""
+        return [
+            {now, (self.marks[machine.store.load().release.id], *now[1:])}
+            for machine, now in zip(self.machines, self.running(), strict=True)
+        ]
+
     def wanted(self, mark, host):
         service = host["vllm_service"]
         return mark, Path(host["vllm_python"]).name, service["command"], host.get("vllm_api_key")
@@ -81,12 +90,13 @@ class Week(RuleBasedStateMachine):
             if host == f"rank{failing}":
                 raise api.SparkctlError("a check failed")
 
-        before = self.running()
+        before = self.undone()
         report = self.run(mark, fail, "halt" if halt else "rollback")
         assert report.exit_code in (0, 1), report.hosts
         for n, host in enumerate(report.hosts.values()):
             is_done = host.outcome in ("committed", "unchanged")
-            assert self.running()[n] == (self.wanted(mark, self.hosts[n]) if is_done else before[n])
+            allowed = {self.wanted(mark, self.hosts[n])} if is_done else before[n]
+            assert self.running()[n] in allowed
         if report.exit_code == 0:
             assert api.verify(self.rig.selection).exit_code == 0
 
@@ -107,13 +117,13 @@ class Week(RuleBasedStateMachine):
             if host == f"rank{n}":
                 raise Died
 
-        before = self.running()
+        before = self.undone()
         try:
             self.run(mark, die)
         except Died:
             for machine in self.machines:
                 machine.let_the_guard_act()
-            assert self.running()[n:] == before[n:]
+            assert all(self.running()[later] in before[later] for later in range(n, SIZE))
 
     @rule(mark=MARKS, n=HOSTS, position=st.integers(0, 120))
     def cut_the_power(self, mark, n, position):
@@ -152,6 +162,7 @@ class Week(RuleBasedStateMachine):
 
     @rule(n=HOSTS, install=st.integers(0, 1))
     def reinstall(self, n, install):
+        self.machines[n].server.run_for_a_minute()
         site = self.machines[n].installs[install]
         shutil.rmtree(site / "vllm")
         toy.build(site, version=("0.29.0", "0.30.0")[install])
