@@ -42,6 +42,7 @@ class Staged:
     fingerprint: dict[str, str]
     copies: str
     """The folder with the files that had been changed by hand."""
+    warnings: list[str]
 
 
 class Host:
@@ -332,7 +333,8 @@ class Host:
             transaction.stage(change, sequence, self._claim.attempt, contents, repairs)
             self._post_guard(change)
             fingerprint = self.fingerprint() if status.running else {}
-            return Staged(status, fingerprint, transaction.keep_copies(change, keep))
+            warnings = supervisor.cover_change(self._store, self._bundle) if self._bundle else []
+            return Staged(status, fingerprint, transaction.keep_copies(change, keep), warnings)
 
     def leave_balancer(self, hooks: balancer.Hooks, release: str, timeout: float) -> None:
         self._leases.check(self._claim)

@@ -160,8 +160,6 @@ class ManagedSettings(RestartSettings):
 
     kind: Literal["managed"]
     env: dict[str, str] = field(default_factory=dict, repr=False)
-    boot: bool = field(default=True, compare=False)
-    """Start it again after a crash or a reboot."""
     mounts: tuple[str, ...] = ()
     """HOST:CONTAINER[:ro], for a runtime that is an image."""
     docker_options: tuple[str, ...] = ()
@@ -202,6 +200,8 @@ class Launch:
     ca_file: str | None = field(default=None, compare=False)
     """On the host. The certificates to trust for an https `url`, instead of the system's."""
     service: ServiceSettings | ManagedSettings | None = None
+    boot: bool = field(default=True, compare=False)
+    """Whether the host may have a supervisor, and start it at each boot."""
     listens: bool = True
     """False on the headless ranks of a multi-node server, which have no HTTP port."""
     clustered: bool = False

@@ -1,4 +1,7 @@
-"""Brings the committed release back after a crash or a reboot, for a server that sparkctl runs.
+"""Brings the committed release back after a crash or a reboot.
+
+A server that sparkctl runs is restarted whenever it is down. A unit or a container restarts by
+itself, so there the supervisor only undoes a change that a reboot has cut short, and ends.
 
 One detached process a server, run from the script `supervisor` in its state folder. It holds
 still while a controller holds the host, and it ends when that script is gone.
@@ -21,7 +24,7 @@ from .messages import ServiceStatus
 from .procfs import boot_id
 from .services.jobs import reap
 from .services.ports import Listener, Port
-from .settings import Launch, ManagedSettings
+from .settings import ContainerSettings, Launch, ManagedSettings, SystemdSettings
 from .state import State
 from .store import Store, locked
 from .transaction import Transaction
@@ -72,9 +75,25 @@ class Restarts:
             durable.replace(folder / "restarts.json", wire.dumps(replace(self, boot_id=boot_id())))
 
 
-def is_wanted(state: State) -> bool:
-    settings = state.release.launch.service
-    return isinstance(settings, ManagedSettings) and settings.boot
+def _is_wanted(launch: Launch) -> bool:
+    kinds = ManagedSettings | SystemdSettings | ContainerSettings
+    return launch.boot and isinstance(launch.service, kinds)
+
+
+def _restarts(launch: Launch) -> bool:
+    return launch.boot and isinstance(launch.service, ManagedSettings)
+
+
+def cover_change(store: Store, bundle: bytes) -> list[str]:
+    """See that a boot undoes the pending change, since it ends the guard. Returns warnings."""
+    launch = store.load().release.launch
+    if _restarts(launch) or not (_is_wanted(launch) and store.today.boot):
+        return []
+    otherwise = "a power cut in mid-rollout would not be undone at boot"
+    try:
+        return _install(store.folder, bundle, otherwise)
+    except OSError as error:  # a full disk must not stop a rollback
+        return [f"{otherwise}: {error}"]
 
 
 def arrange(transaction: Transaction, bundle: bytes, former: Launch | None = None) -> list[str]:
@@ -94,16 +113,16 @@ def arrange(transaction: Transaction, bundle: bytes, former: Launch | None = Non
             service.keep_down()
         elif service:
             service.allow_at_boot()
-        if not is_wanted(state):
+        if not _is_wanted(launch):
             remove(folder)
-        elif not state.stopped:
-            return _install(folder, bundle)
+        elif _restarts(launch) and not state.stopped:
+            return _install(folder, bundle, "it is restarted after a crash, but not after a reboot")
     except (AgentError, OSError) as error:
         return [f"what starts after a reboot could not be set: {error}"]
     return []
 
 
-def _install(folder: Path, bundle: bytes) -> list[str]:
+def _install(folder: Path, bundle: bytes, otherwise: str) -> list[str]:
     """Have one run, now and after each boot. Warns, once, if the host offers no way to."""
     env = {name: value for name, value in os.environ.items() if not _OF_ONE_LOGIN.fullmatch(name)}
     orders = Orders(str(folder), env, tuple(resource.getrlimit(each)[0] for each in _LIMITS))
@@ -116,7 +135,7 @@ def _install(folder: Path, bundle: bytes) -> list[str]:
         entry = None
         if not warned.exists():
             warned.touch()
-            warnings.append(f"it is restarted after a crash, but not after a reboot: {error}")
+            warnings.append(f"{otherwise}: {error}")
     if not isinstance(entry, boot.UnitEntry):
         _spawn(script)
     return warnings
@@ -131,7 +150,7 @@ def remove(folder: Path) -> None:
 def describe(folder: Path, state: State) -> str | None:
     """For `status`, while the server is down."""
     restarts = Restarts.load(folder)
-    if state.stopped or not is_wanted(state) or not restarts.count:
+    if state.stopped or not _restarts(state.release.launch) or not restarts.count:
         return None
     cause = f" ({restarts.error})" if restarts.error else ""
     if restarts.count < len(PAUSES):
@@ -177,7 +196,8 @@ class Supervisor:
         """Look once, and do what is due. Returns whether the server still wants a supervisor."""
         try:
             state = self._store.load()
-            if not is_wanted(state):
+            launch = state.release.launch
+            if not (_is_wanted(launch) if state.pending else _restarts(launch)):
                 return False
             if not self._leases.live():
                 self._tend(state)

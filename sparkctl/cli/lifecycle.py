@@ -1,4 +1,3 @@
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -25,9 +24,11 @@ def stop(
     from sparkctl import api
     from sparkctl.cli.views.run import ReportOptions, run_and_report
 
-    run = partial(api.stop, selection(playbook, hosts, inventory, extra_vars, forks), remove=remove)
+    chosen = selection(playbook, hosts, inventory, extra_vars, forks)
     reporting = ReportOptions(verbose=verbose, as_json=as_json)
-    run_and_report(lambda view: run(observer=view), reporting, brief=False)
+    run_and_report(
+        lambda view: api.stop(chosen, remove=remove, observer=view), reporting, brief=False
+    )
 
 
 def start(
@@ -43,6 +44,6 @@ def start(
     from sparkctl import api
     from sparkctl.cli.views.run import ReportOptions, run_and_report
 
-    run = partial(api.start, selection(playbook, hosts, inventory, extra_vars, forks))
+    chosen = selection(playbook, hosts, inventory, extra_vars, forks)
     reporting = ReportOptions(verbose=verbose, as_json=as_json)
-    run_and_report(lambda view: run(observer=view), reporting, brief=False)
+    run_and_report(lambda view: api.start(chosen, observer=view), reporting, brief=False)

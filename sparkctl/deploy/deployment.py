@@ -272,6 +272,8 @@ class Deployment:
             Host.stage, change, survey.state.sequence, contents, way.repairs, way.kept
         )
         link.needs_unbroken_lease = True
+        for text in staged.warnings:
+            link.run.warn([link.name], text)
         if way.kept:
             link.run.warn(
                 [link.name], f"copies of the files changed by hand are in {staged.copies}"

@@ -109,7 +109,7 @@ def boot_gate(shown: str, gate: str, user: str, *, installed: bool, is_user: boo
     path = gate.replace("%", "%%")
     line = "ExecStartPre=" + "+" * as_root + (f'"{path}"' if " " in path else path)
     when = "Add" if installed else "After the first rollout, add"
-    detail = "a power cut in mid-rollout could leave the unit serving a mix of files"
+    detail = "after a power cut in mid-rollout, the unit may begin to load a mix of files"
     return Finding("boot gate", "warn", detail, f"{when} to the unit's [Service]: {line}")
 
 

@@ -27,8 +27,7 @@ class Target:
     endpoint: Endpoint
     launch: Launch
     env: dict[str, str] = field(default_factory=dict, repr=False)
-    boot: bool = True
-    """With `env`, for a server that sparkctl runs."""
+    """For a server that sparkctl runs."""
     cluster: str | None = None
     rank: int = 0
     start_order: Literal["workers_first", "head_first"] = "workers_first"

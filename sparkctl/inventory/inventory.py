@@ -131,7 +131,6 @@ class Inventory:
             endpoint=endpoint,
             launch=launch,
             env=env,
-            boot=scope.typed(bool, True, "vllm_boot"),
             cluster=cluster,
             rank=serving.rank(scope),
             start_order=serving.start_order(scope),

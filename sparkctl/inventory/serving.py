@@ -29,6 +29,7 @@ def launch(scope: Scope) -> Launch:
         cache_root=scope.text("vllm_cache_root") or Launch.cache_root,
         ca_file=scope.text("vllm_ca_file") or None,
         service=_service(scope),
+        boot=scope.typed(bool, True, "vllm_boot"),
         api_key=_api_key(scope),
         listens=rank(scope) == 0,
         clustered=bool(scope.word("vllm_cluster")),

@@ -35,7 +35,7 @@ class Variables(Document):
     vllm_env: Environment = pydantic.Field(default_factory=dict)
     """This host's own variables for a server that sparkctl runs, such as NCCL_SOCKET_IFNAME."""
     vllm_boot: bool = True
-    """Whether a server that sparkctl runs is started again after a crash or a reboot."""
+    """Whether sparkctl brings the committed release back after a crash or a reboot."""
     vllm_cache_root: str = Launch.cache_root
     """The server's VLLM_CACHE_ROOT as the host sees it, where old releases' caches are pruned."""
     vllm_cluster: str | int | None = None

@@ -105,7 +105,6 @@ class SpecReader:
         service = ManagedSettings(
             kind="managed",
             env=env,
-            boot=rank.boot,
             mounts=play.mounts,
             docker_options=tuple(self._docker_words()),
         )

@@ -8,6 +8,7 @@ from sparkctl import api
 from sparkctl.agent import transaction
 from sparkctl.agent.errors import AgentError
 from sparkctl.agent.messages import ServiceStatus
+from sparkctl.agent.supervisor import Supervisor
 from sparkctl.agent.transaction import Transaction
 from sparkctl.deploy import deployment, planning
 from tests.faults import toy
@@ -215,3 +216,30 @@ def test_a_bug_in_the_agent_is_undone_and_reported_as_a_bug(make_rig, monkeypatc
         report = rig.roll_out("bravo")
         assert (outcomes(report), rig.serves()) == ((70, ["rolled-back"]), ["alpha"])
         assert "ZeroDivisionError" in report.hosts["rank0"].problems[0].message
+
+
+@pytest.mark.parametrize(
+    "service", [{"kind": "systemd", "unit": "vllm"}, {"kind": "container", "name": "vllm"}]
+)
+def test_a_supervisor_undoes_what_a_boot_finds_pending_and_then_ends(make_rig, service):
+    with make_rig() as rig:
+        (machine,) = rig.machines
+        rig.hosts["rank0"]["vllm_service"] = service
+        rig.write_inventory()
+        rig.roll_out("alpha")
+
+        def cut_the_power(event):
+            if (event.kind, event.tag) == ("step", "commit"):
+                raise Killed
+
+        toy.want(rig.project, "bravo")
+        with pytest.raises(Killed):
+            api.rollout(rig.selection, observer=cut_the_power)
+        machine.end_lease()
+        assert machine.serves() == "bravo"
+        supervisor = Supervisor(Transaction(machine.store))
+        assert supervisor.step()
+        assert machine.serves() == "alpha"
+        machine.server.stop()
+        assert not supervisor.step()
+        assert machine.serves() is None

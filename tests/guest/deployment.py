@@ -72,6 +72,8 @@ class Deployment:
             sparkctl_state_dir=f"{self.folder}/state",
         )
         self.configure(**self.install())
+        if self.variables.get("vllm_service"):  # benchmarks/boot.py tests their supervisor
+            self.configure(vllm_boot=False)
 
     def tear_down(self):
         self.remove()

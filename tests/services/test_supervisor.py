@@ -119,7 +119,8 @@ def test_a_rank_starts_by_itself_unless_its_rollout_was_cut_short(watched):
 
 
 def test_it_ends_when_the_release_does_not_want_it(watched):
-    watched.commit(boot=False)
+    watched.launch = replace(watched.launch, boot=False)
+    watched.commit()
     assert not watched.supervisor.step()
 
 
