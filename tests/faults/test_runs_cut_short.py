@@ -12,31 +12,8 @@ from sparkctl.agent.supervisor import Supervisor
 from sparkctl.agent.transaction import Transaction
 from sparkctl.deploy import deployment, planning
 from tests.faults import toy
+from tests.faults.observers import Died, at_step, die, fail, outcomes
 from tests.faults.rig import Killed
-
-
-class Died(BaseException):
-    pass
-
-
-def at_step(step, name, act):
-    def observe(event):
-        if (event.kind, event.tag) == ("step", step) and name in event.hosts:
-            act()
-
-    return observe
-
-
-def fail():
-    raise api.SparkctlError("a check failed")
-
-
-def die():
-    raise Died
-
-
-def outcomes(report):
-    return report.exit_code, [each.outcome for each in report.hosts.values()]
 
 
 def killed(rig, command, name, step="commit", **options):
@@ -228,14 +205,8 @@ def test_a_supervisor_undoes_what_a_boot_finds_pending_and_then_ends(make_rig, s
         rig.write_inventory()
         rig.roll_out("alpha")
 
-        def cut_the_power(event):
-            if (event.kind, event.tag) == ("step", "commit"):
-                raise Killed
-
         toy.want(rig.project, "bravo")
-        with pytest.raises(Killed):
-            api.rollout(rig.selection, observer=cut_the_power)
-        machine.end_lease()
+        killed(rig, api.rollout, "rank0")
         assert machine.serves() == "bravo"
         supervisor = Supervisor(Transaction(machine.store))
         assert supervisor.step()

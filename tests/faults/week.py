@@ -14,6 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 from sparkctl import api
 from tests.faults import toy
 from tests.faults.launches import TwoInstalls, answering
+from tests.faults.observers import Died
 from tests.faults.rig import Killed, Rig
 from tests.faults.steps import watching
 
@@ -21,10 +22,6 @@ SIZE = 2
 HOSTS = st.integers(0, SIZE - 1)
 MARKS = st.sampled_from(["stock", "alpha", "bravo"])
 CHECKS = {"logs": {"timeout": 0.001}, "output": False, "prefix_cache": False, "performance": False}
-
-
-class Died(BaseException):
-    pass
 
 
 class Week(RuleBasedStateMachine):
