@@ -7,8 +7,8 @@ from typing import Literal
 
 from sparkctl.checks.evidence import Evidence
 from sparkctl.checks.intervals import QUANTITIES, Figure, Quantity, Timing, figure
+from sparkctl.checks.probes import memory
 from sparkctl.checks.probes.speed import least_noticeable
-from sparkctl.checks.probes.stress import MEMORY
 from sparkctl.checks.proof import figures
 from sparkctl.checks.verdict import Record, Verdict, percent
 
@@ -53,7 +53,7 @@ def compare(reference: Sequence[Start], candidate: Sequence[Start]) -> Compariso
     old, new = ([start.evidence for start in side] for side in (reference, candidate))
     timed, counted = figures(old, new), [*_counts(old, new)]
     speeds = [each for each in timed if each.name != _DRAFTS]  # drafts are a means to speed
-    floors = _floors(old[0])
+    floors = _floors(old)
     moved = [each for each in (*speeds, *counted) if _has_moved(each, floors.get(each.name, SAME))]
     moved.sort(key=lambda each: -abs(each.change))
     gains = [each for each in moved if each.slowdowns[1] < 1]
@@ -105,7 +105,9 @@ def _is_told_by_figures(objection: Verdict, losses: Sequence[Figure]) -> bool:
     if objection.check == "prefix_cache":
         return any(each.name == _HITS for each in losses)
     return (
-        objection.is_among(["performance"]) and objection.check != MEMORY and bool(objection.rows)
+        objection.is_among(["performance"])
+        and objection.check != memory.PROBE
+        and bool(objection.rows)
     )
 
 
@@ -114,9 +116,10 @@ def _has_moved(found: Figure, floor: float) -> bool:
     return abs(found.change) >= floor and abs(found.change) > _AMONG_MANY * towards_zero
 
 
-def _floors(evidence: Evidence) -> dict[str, float]:
+def _floors(reference: Sequence[Evidence]) -> dict[str, float]:
     return {
         QUANTITIES[key].name: max(SAME, least_noticeable(series) - 1)
+        for evidence in reference
         for key, series in evidence.timings.items()
         if key in QUANTITIES and series
     }

@@ -7,6 +7,7 @@ from sparkctl.checks.intervals import Timing
 from sparkctl.checks.probes.abilities import AbilitySample
 from sparkctl.checks.probes.embeddings import EmbeddingSample
 from sparkctl.checks.probes.language import OutputSample
+from sparkctl.checks.probes.memory import MemorySample
 from sparkctl.checks.probes.prefix_cache import CacheSample
 from sparkctl.checks.probes.speed import SpeedSample
 from sparkctl.checks.probes.stress import EnduranceSample, LongSample
@@ -42,6 +43,7 @@ class Evidence(Record):
     workload: TrafficSample | None = None
     long_context: LongSample | None = None
     endurance: EnduranceSample | None = None
+    memory: MemorySample | None = None
     efforts: dict[str, Effort] = Field(default_factory=dict)
     """By the name of the sample's field."""
     breakdown: Verdict | None = None

@@ -15,6 +15,7 @@ from sparkctl.checks.probes import (
     abilities,
     embeddings,
     language,
+    memory,
     prefix_cache,
     speed,
     stress,
@@ -128,13 +129,16 @@ STAGES = (
     ),
     Stage(
         "endurance",
-        "a long answer and full batches",
-        ["output.long_answer", "output.together", "output.again", stress.MEMORY],
+        "a long answer in a full batch",
+        ["output.long_answer", "output.together", "output.again"],
         _TEXT,
         4,
         stress.measure_endurance,
         stress.judge_endurance,
         heavy=True,
+    ),
+    Stage(
+        "memory", "memory", [memory.PROBE], _TEXT, 1.25, memory.measure, memory.judge, heavy=True
     ),
 )
 

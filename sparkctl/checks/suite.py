@@ -11,7 +11,7 @@ from sparkctl.checks.config import CHECK_NAMES, ChecksConfig, ExpectedAnswer
 from sparkctl.checks.evidence import Evidence
 from sparkctl.checks.failures import ProbeFailed
 from sparkctl.checks.logs import Expectation
-from sparkctl.checks.probes import speed
+from sparkctl.checks.probes import memory, speed
 from sparkctl.checks.prometheus import Metrics, glance_at_metrics
 from sparkctl.checks.proof import COMPARED, collect, comparable, judge_probes, summed_up
 from sparkctl.checks.server import Server
@@ -126,9 +126,7 @@ def _second_start(
     """A figure fails only if it does so on both starts."""
     first = _probes(earlier.verdicts)
     doubted = {probe.check for probe in first if probe.blocking}
-    timed = {each.check for each in first if each.is_among(["performance"])} - {
-        "performance.memory"
-    }
+    timed = {each.check for each in first if each.is_among(["performance"])} - {memory.PROBE}
     again = _run(server, replace(scope, only=timed), (), (), baseline, ruling)
     second = {probe.check: probe for probe in _probes(again.verdicts) if probe.outcome != "skipped"}
     probes = [

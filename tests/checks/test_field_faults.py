@@ -168,6 +168,16 @@ FAULTS = {
         "grows by 0.5 MiB with every request",
         (ENGINE, START, '        self.kept = getattr(self, "kept", []) + [b"x" * 2**19]\n' + START),
     ),
+    "a leak first fills what was freed": (
+        "performance.memory",
+        "grows by 0.5 MiB with every request",
+        (
+            ENGINE,
+            START,
+            '        kept = self.kept = getattr(self, "kept", [])\n'
+            '        kept.append(b"x" * 2**19 * (len(kept) > 200))\n' + START,
+        ),
+    ),
 }
 
 

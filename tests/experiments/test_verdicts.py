@@ -60,6 +60,11 @@ def test_nothing_timed_is_not_the_same():
     assert compare([Start()], [Start()]).verdict == "inconclusive"
 
 
+def test_a_figure_that_the_first_measurement_had_no_time_for_is_still_compared():
+    chance = random.Random(0)
+    assert compare([Start(), start(chance)], [start(chance, cost=0.7)]).verdict == "better"
+
+
 def test_a_release_is_the_same_as_itself():
     verdicts = [compared(seed).verdict for seed in range(200)]
     # Starts that scatter by 2% are more than 5% apart in 4 runs of 100, and that is not `same`.

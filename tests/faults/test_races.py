@@ -68,6 +68,13 @@ def test_a_file_that_is_edited_after_the_plan_stops_nothing(rig):
     assert (rig.machines[0].server.starts, edited.read_text()) == (["alpha"], "# mine")
 
 
+def test_a_file_that_was_edited_before_the_plan_is_not_overwritten(rig):
+    edited = rig.machines[0].site / "vllm/part_1.py"
+    edited.write_text("# mine")
+    assert "changed by hand" in problems(api.rollout(rig.selection))
+    assert edited.read_text() == "# mine"
+
+
 def test_an_upgrade_in_mid_change_is_neither_committed_nor_laid_over(rig):
     (machine,) = rig.machines
     report = api.rollout(

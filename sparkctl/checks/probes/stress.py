@@ -1,40 +1,29 @@
-"""The server at real sizes: a long prompt, a long answer, and full batches for a while."""
+"""The server at real sizes: a long prompt, and a long answer in a full batch."""
 
 import math
 import time
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, takewhile
+from contextlib import suppress
+from itertools import takewhile
 
 from pydantic import Field
 
 from sparkctl.checks.answers import Answer
+from sparkctl.checks.client import Request
 from sparkctl.checks.failures import OutOfTime
 from sparkctl.checks.intervals import Timing
 from sparkctl.checks.probes import speed, texts
 from sparkctl.checks.probes.cases import Case, Result, judge_results, quoted, result_of
 from sparkctl.checks.probes.language import SURE_MARGIN
 from sparkctl.checks.session import Scope, Session, fresh_salt, greedy, steady, within
-from sparkctl.checks.verdict import (
-    AS_BEFORE,
-    NO_TIME,
-    Record,
-    Row,
-    Verdict,
-    failed,
-    passed,
-    regressed,
-    skipped,
-)
+from sparkctl.checks.verdict import Record, Verdict, passed, regressed, skipped
 
-LONG_CONTEXT, MEMORY = "output.long_context", "performance.memory"
+LONG_CONTEXT = "output.long_context"
 _LONG_PROMPT = 32_000
 _LONG_ANSWER = 2048
 _TOKENS_IN_ALL = 5000
 _CUE = texts.PASSAGE.index(" a little")
 _ROUNDS = 3
-_WAVES = 4
-_LEAK = 128 << 10
-"""Bytes for each request, in each of the last waves."""
 
 
 class Utterance(Record):
@@ -190,39 +179,43 @@ class EnduranceSample(Record):
     answer_tokens: int
     results: tuple[Result, ...]
     width: int
-    memory: tuple[int, ...]
-    """The server's bytes after each wave of `width` like requests."""
 
 
 def measure_endurance(session: Session, before: EnduranceSample | None) -> EnduranceSample:
-    client, has = session.client, session.scope.has
-    length = (
-        before.answer_tokens
-        if before
-        else within(0.7 * session.seconds_left() / session.pace.step, 32, _LONG_ANSWER)
-    )
-    length = min(length, client.max_length - min(160, client.max_length // 2))
-    deadline = client.deadline
-    # Some time is kept for the last request.
-    client.deadline -= min(3 * session.first_answer.reply.seconds, session.seconds_left() / 3)
-    results = [*_long_answer(session, length)] if has("output.long_answer") else []
+    client, first = session.client, session.first_answer
+    affordable = within(0.75 * session.seconds_left() / session.pace.step, 32, _LONG_ANSWER)
+    longest = client.max_length - min(160, client.max_length // 2)
+    length = min(before.answer_tokens if before else affordable, longest)
+    if not session.scope.has("output.long_answer"):  # it may be what kills this server
+        length = 32
     width = before.width if before else session.width
-    answers, memory = _waves(session, width)
-    if answers:
-        results.append(_as_alone("output.together", "a full batch", session.first_answer, answers))
+
+    def batch(size: int) -> list[Request]:
+        """As long as it takes to reach the tokens in all. Each of them slows the long answer."""
+        tokens = within((_TOKENS_IN_ALL - client.written) / size + 1, 12, length // 2)
+        return [greedy(texts.PATTERN, tokens, logprobs=2) for _ in range(size)]
+
+    deadline = client.deadline
+    client.deadline -= min(2 * first.reply.seconds, session.seconds_left() / 3)  # for `again`
+    requests = [greedy(texts.PATTERN, length), *batch(max(width - 1, 1))]
+    written = client.written
+    long, *others = client.replay(requests, width).answers
+    with suppress(OutOfTime):
+        while written < client.written < _TOKENS_IN_ALL and session.seconds_left() > 0:
+            written = client.written
+            others += client.replay(batch(width), width).answers
     client.deadline = deadline
+    in_time = [each for each in others if not isinstance(each.failure, OutOfTime)]
     again = client.replay([steady()]).answers
-    results.append(
-        _as_alone(
-            "output.again", "the first request, sent again at the end", session.first_answer, again
-        )
+    results = (
+        *_judge_long_answer(long, length),
+        _as_alone("output.together", "a full batch", first, in_time or others),
+        _as_alone("output.again", "the first request, sent again at the end", first, again),
     )
-    return EnduranceSample(
-        answer_tokens=length, results=tuple(results), width=width, memory=tuple(memory)
-    )
+    return EnduranceSample(answer_tokens=length, results=results, width=width)
 
 
-def _long_answer(session: Session, length: int) -> Iterator[Result]:
+def _judge_long_answer(long: Answer, length: int) -> Iterator[Result]:
     def cut_short(answer: Answer) -> str | None:
         complete = answer.new_tokens >= length
         return None if complete else f"it ends after {answer.new_tokens:,} of {length:,} tokens"
@@ -232,60 +225,11 @@ def _long_answer(session: Session, length: int) -> Iterator[Result]:
         sound = not _is_degenerate(tail) and tail in answer.text[: len(answer.text) // 2]
         return None if sound else f"it leaves its pattern, and ends in {quoted(tail)}"
 
-    answers = session.client.replay([greedy(texts.PATTERN, length)]).answers
-    yield result_of("output.long_answer", Case("a long answer", (), cut_short), answers)
-    yield result_of("output.long_answer", Case("a long answer's end", (), decayed), answers)
-
-
-def _waves(session: Session, width: int) -> tuple[list[Answer], list[int]]:
-    """Full batches, until there have been enough tokens in all and the memory has settled."""
-    client = session.client
-    answers: list[Answer] = []
-    memory: list[int] = []
-    for wave in range(1, 200):
-        written = client.written
-        if time.monotonic() + session.first_answer.reply.seconds > client.deadline:
-            break
-        batch = client.replay([steady() for _ in range(width)], width, watch=True)
-        answers += (each for each in batch.answers if not isinstance(each.failure, OutOfTime))
-        if any(answer.failure for answer in batch.answers):
-            break
-        memory += filter(None, [batch.reading.memory])
-        growing = wave < 3 * _WAVES and _growth(memory, width) >= _LEAK
-        short = written < client.written < _TOKENS_IN_ALL and session.seconds_left() > 0
-        if wave >= _WAVES and not growing and not short:
-            break
-    return answers, memory
-
-
-def _growth(memory: Sequence[int], width: int) -> float:
-    """The least that any of the last waves added for each request. Warming up comes in jumps."""
-    steps = [later - earlier for earlier, later in pairwise(memory[-2 * _WAVES :])]
-    return min(steps, default=0) / width
+    yield result_of("output.long_answer", Case("a long answer", (), cut_short), [long])
+    yield result_of("output.long_answer", Case("a long answer's end", (), decayed), [long])
 
 
 def judge_endurance(
     scope: Scope, after: EnduranceSample, before: EnduranceSample | None
 ) -> Iterator[Verdict]:
-    yield from judge_results(after.results, before.results if before else ())
-    yield _judge_memory(after, before)
-
-
-def _judge_memory(after: EnduranceSample, before: EnduranceSample | None) -> Verdict:
-    if len(after.memory) < _WAVES:
-        unseen = "the server's processes were not found on its host"
-        had_time = any(result.probe == "output.together" for result in after.results)
-        return skipped(MEMORY, unseen if had_time and not after.memory else NO_TIME)
-    growth = _growth(after.memory, after.width)
-    old = before.memory[-1] / 2**20 if before and before.memory else None
-    row = Row(name="resident memory", before=old, after=after.memory[-1] / 2**20, unit="MiB")
-    leak = f"the server's memory grows by {growth / 2**20:.1f} MiB with every request"
-    if growth < _LEAK:
-        verdict = passed(MEMORY, "it is steady") if before else skipped(MEMORY, speed.NO_BASELINE)
-    elif len(after.memory) < 2 * _WAVES and growth < 8 * _LEAK:
-        verdict = skipped(MEMORY, NO_TIME)  # it may yet have settled
-    elif before and _growth(before.memory, before.width) >= growth / 2:
-        verdict = failed(MEMORY, leak).excused(AS_BEFORE)
-    else:
-        verdict = regressed(MEMORY, leak)
-    return verdict.showing({"resident_mib": row.after}, row)
+    return judge_results(after.results, before.results if before else ())
