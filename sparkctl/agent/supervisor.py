@@ -23,7 +23,7 @@ from .lease import LeaseFile, uptime
 from .messages import ServiceStatus
 from .procfs import boot_id
 from .services.jobs import reap
-from .services.ports import Listener, Port
+from .services.ports import Listener, Port, peers
 from .settings import ContainerSettings, Launch, ManagedSettings, SystemdSettings
 from .state import State
 from .store import Store, locked
@@ -37,6 +37,9 @@ STEADY_SECONDS = 600
 LOAD_SECONDS = 1800
 """What loading is taken to last where its end can't be seen."""
 POLL_SECONDS = 2.0
+PEER_SECONDS = 10
+"""An address that stays connected to the ranks' master port for this long is a rank."""
+_MASTER_PORT = "29501"
 _HANDOVER_SECONDS = 5
 _LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK, resource.RLIMIT_STACK)
 _OF_ONE_LOGIN = re.compile(r"(SSH|SUDO|XDG_SESSION)_\w+|OLDPWD|PWD|SHLVL|_")
@@ -191,6 +194,8 @@ class Supervisor:
         self._sockets: list[Listener] = []
         self._latest = ServiceStatus(running=False)
         self._undone = self._trouble = ""
+        self._peers: dict[str, float] = {}
+        """Since when each has been connected."""
 
     def step(self) -> bool:
         """Look once, and do what is due. Returns whether the server still wants a supervisor."""
@@ -199,7 +204,9 @@ class Supervisor:
             launch = state.release.launch
             if not (_is_wanted(launch) if state.pending else _restarts(launch)):
                 return False
-            if not self._leases.live():
+            if self._leases.live():
+                self._peers = {}  # the controller may restart them all
+            else:
                 self._tend(state)
         except Busy:
             pass  # Another server of this machine is loading.
@@ -212,6 +219,8 @@ class Supervisor:
     def _tend(self, state: State) -> None:
         if state.pending:
             self._undo(state)
+        elif lost := self._lost_peers(state.release.launch):
+            self._leave_cluster(state, lost)
         elif (status := self._status(state)).running:
             self._note_running(state, status)
         elif not state.stopped and self._is_restart_due():
@@ -231,6 +240,23 @@ class Supervisor:
             found = state.launch, change.site
             guard.watch(guard.Orders(str(self._store.folder), change.id, found))
             self._undone = change.id
+
+    def _lost_peers(self, launch: Launch) -> list[str]:
+        """Ranks keep a connection to rank 0's master port for as long as both live."""
+        if not launch.clustered:
+            return []
+        port = launch.args.get("master-port", (_MASTER_PORT,))[-1].rpartition("=")[2]
+        before, now = self._peers, uptime()
+        self._peers = {address: before.get(address, now) for address in peers(int(port))}
+        return [it for it in before.keys() - self._peers if now - before[it] >= PEER_SECONDS]
+
+    def _leave_cluster(self, state: State, lost: list[str]) -> None:
+        """vLLM's ranks join only as they start, and one that is left over waits for good."""
+        with self._store.lock():
+            if self._store.load() == state and self._leases.end_if_lapsed():
+                guard.note(f"the rank at {lost[0]} has gone; stopping this one, to join it again")
+                self._transaction.stop()
+        self._peers = {}
 
     def _note_running(self, state: State, status: ServiceStatus) -> None:
         self._down_since, launch = None, state.release.launch

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 import subprocess
 from dataclasses import replace
 
@@ -116,6 +117,20 @@ def test_a_rank_starts_by_itself_unless_its_rollout_was_cut_short(watched):
     assert watched.starts_after(1000) == 0
     watched.store.abandon(state)
     assert watched.starts_after(0) == 1
+
+
+@pytest.mark.parametrize(("connected_for", "starts"), [(60, 2), (0, 1)], ids=["a rank", "a scan"])
+def test_a_rank_restarts_when_another_has_gone(watched, connected_for, starts):
+    with socket.create_server(("127.0.0.1", 0)) as master:
+        port = master.getsockname()[1]
+        flags = {"headless": ("--headless",), "master-port": ("--master-port", str(port))}
+        watched.launch = replace(watched.launch, args=flags, listens=False, clustered=True)
+        watched.commit()
+        with socket.create_connection(master.getsockname()), master.accept()[0]:
+            assert watched.starts_after(connected_for) == 1
+            assert watched.starts_after(0) == 1
+        watched.supervisor.step()
+        assert watched.starts_after(PAUSES[1]) == starts
 
 
 def test_it_ends_when_the_release_does_not_want_it(watched):

@@ -1,8 +1,9 @@
-"""Who listens on the server's port. It reads the kernel's tables and connects to nothing."""
+"""Who listens on a port, or is connected to it. It only reads the kernel's tables."""
 
 import socket
 import struct
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -12,7 +13,7 @@ from ..procfs import Process
 from ..settings import Launch
 from .stopping import wait_until
 
-_LISTEN = "0A"
+_ESTABLISHED, _LISTEN = "01", "0A"
 _NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP = 4, 20, 0x301
 _HEADER = struct.Struct("=IHH8x")
 _SOCKET = struct.Struct("=4xH2x16s40xII")
@@ -87,8 +88,14 @@ def listeners(port: int | None = None) -> list[Listener]:
     try:
         found = [*_ask_kernel(socket.AF_INET), *_ask_kernel(socket.AF_INET6)]
     except OSError:
-        found = [_parse(row.split()) for table in ("tcp", "tcp6") for row in _listening_rows(table)]
+        found = [Listener(*_endpoint(row[1]), int(row[7]), int(row[9])) for row in _rows(_LISTEN)]
     return [each for each in found if port in (None, each.port)]
+
+
+def peers(port: int) -> set[str]:
+    """The far ends' addresses of the open connections to that port, here or there."""
+    ends = [(_endpoint(row[1]), _endpoint(row[2])) for row in _rows(_ESTABLISHED)]
+    return {address for (_, ours), (address, theirs) in ends if port in (ours, theirs)}
 
 
 def address_held_by(processes: Collection[Process]) -> str | None:
@@ -122,20 +129,17 @@ def _text(family: int, address: bytes) -> str:
     return socket.inet_ntop(family, address[:size]).removeprefix("::ffff:")
 
 
-def _listening_rows(table: str) -> list[str]:
-    try:
-        with open(f"/proc/net/{table}") as rows:
-            return [row for row in rows if f" {_LISTEN} " in row]
-    except FileNotFoundError:
-        return []
+def _rows(state: str) -> Iterator[list[str]]:
+    for table in ("tcp", "tcp6"):
+        with suppress(FileNotFoundError), open(f"/proc/net/{table}") as rows:
+            yield from [fields for fields in map(str.split, rows) if fields[3] == state]
 
 
-def _parse(row: list[str]) -> Listener:
-    digits, _, port = row[1].partition(":")
+def _endpoint(text: str) -> tuple[str, int]:
+    digits, _, port = text.partition(":")
     words = [int(digits[at : at + 8], 16) for at in range(0, len(digits), 8)]
     family = socket.AF_INET if len(words) == 1 else socket.AF_INET6
-    address = _text(family, struct.pack(f"={len(words)}I", *words))
-    return Listener(address, int(port, 16), int(row[7]), int(row[9]))
+    return _text(family, struct.pack(f"={len(words)}I", *words)), int(port, 16)
 
 
 def _holds(process: Process, listener: Listener) -> bool:
