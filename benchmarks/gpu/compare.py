@@ -22,33 +22,7 @@ Document = dict[str, Any]
 LEAST_GAIN, MOST_LOSS = 0.12, 0.02
 GAINING = ("decode rate", "sampled decode rate", "throughput", "sampled throughput")
 
-TEXT = {"vocab_size": 248_320, "num_hidden_layers": 8, "max_position_embeddings": 32_768}
-TEXT |= {"dtype": "bfloat16", "tie_word_embeddings": False, "eos_token_id": 2}
-# Its head is a third of a step's bytes. Were it narrower, an H200 would wait for vLLM's Python.
-HYBRID = {
-    "architectures": ["Qwen3_5ForConditionalGeneration"],
-    "model_type": "qwen3_5",
-    "dtype": "bfloat16",
-    "tie_word_embeddings": False,
-    "vision_config": {"depth": 1, "out_hidden_size": 8192},
-    "text_config": TEXT
-    | {"model_type": "qwen3_5_text", "hidden_size": 8192, "intermediate_size": 16_384}
-    | {"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 256}
-    | {"linear_num_key_heads": 16, "linear_num_value_heads": 32, "mamba_ssm_dtype": "float32"}
-    | {"mtp_num_hidden_layers": 1}
-    | {
-        "rope_parameters": {"rope_type": "default", "rope_theta": 1e7}
-        | {"partial_rotary_factor": 0.25, "mrope_section": [11, 11, 10], "mrope_interleaved": True}
-    },
-}
-# Its step is short enough for the sampler to count.
-DENSE = (
-    TEXT
-    | {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3"}
-    | {"hidden_size": 4096, "intermediate_size": 12_288}
-    | {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
-)
-# The temperature spreads the hybrid's dummy logits about as widely as a trained model's.
+# The temperature spreads dummy logits about as widely as a trained model's.
 SAMPLING = {"do_sample": True, "temperature": 0.017, "top_k": 20, "top_p": 0.95, "eos_token_id": 2}
 FLAGS = [
     *("--load-format=dummy", "--max-model-len=8192", "--max-num-seqs=8"),
@@ -79,6 +53,36 @@ NOTHING = {
 }
 
 
+def model_config(width: int) -> Document:
+    """A gated-delta-net hybrid whose head is a third of the bytes of a step."""
+    shared = {"dtype": "bfloat16", "tie_word_embeddings": False}
+    rope = {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25}
+    return {
+        **shared,
+        "architectures": ["Qwen3_5ForConditionalGeneration"],
+        "model_type": "qwen3_5",
+        "vision_config": {"depth": 1, "out_hidden_size": width},
+        "text_config": {
+            **shared,
+            "model_type": "qwen3_5_text",
+            "vocab_size": 248_320,
+            "hidden_size": width,
+            "intermediate_size": 16_384,
+            "num_hidden_layers": 8,
+            "mtp_num_hidden_layers": 1,
+            "num_attention_heads": 8,
+            "num_key_value_heads": 2,
+            "head_dim": 256,
+            "linear_num_key_heads": 16,
+            "linear_num_value_heads": 32,
+            "mamba_ssm_dtype": "float32",
+            "max_position_embeddings": 32_768,
+            "eos_token_id": 2,
+            "rope_parameters": {**rope, "mrope_section": [11, 11, 10], "mrope_interleaved": True},
+        },
+    }
+
+
 def head_misses(candidates: Document) -> Iterator[str]:
     candidate = candidates["fast-lm-head"]
     if candidate["verdict"] != "better":
@@ -90,15 +94,17 @@ def head_misses(candidates: Document) -> Iterator[str]:
 
 
 def sampler_misses(candidates: Document) -> Iterator[str]:
-    if not {"sampled decode rate", "sampled throughput"} & {*candidates["topk-topp"]["gains"]}:
-        yield f"topk-topp shows no gain for sampled traffic: {candidates['topk-topp']['summary']}"
-    if (verdict := candidates["nothing"]["verdict"]) != "same":
-        yield f"a patch that does nothing is {verdict}: {candidates['nothing']['summary']}"
+    patched, nothing = candidates["topk-topp"], candidates["nothing"]
+    if not any(it["name"].startswith("sampled") and it["low"] > 0 for it in patched["figures"]):
+        yield f"topk-topp shows no gain for sampled traffic: {patched['summary']}"
+    if nothing["verdict"] != "same":
+        yield f"a patch that does nothing is {nothing['verdict']}: {nothing['summary']}"
 
 
 @dataclass(frozen=True)
 class Case:
-    model: Document
+    width: int
+    """Great enough that even an H200, and not vLLM's Python, is what a step waits for."""
     candidates: dict[str, list[str]]
     """The patch sets of each playbook."""
     misses: Callable[[Document], Iterator[str]]
@@ -107,10 +113,11 @@ class Case:
 
 
 BOTH = {"fast-lm-head": ["topk-topp", "fast-lm-head"]}
+DRAFTING = [f"--speculative-config={json.dumps(MTP)}"]
 CASES = {
-    "head": Case(HYBRID, BOTH, head_misses, workload=WORKLOAD),
-    "mtp": Case(HYBRID, BOTH, head_misses, [f"--speculative-config={json.dumps(MTP)}"], WORKLOAD),
-    "sampler": Case(DENSE, {"topk-topp": ["topk-topp"], "nothing": ["nothing"]}, sampler_misses),
+    "head": Case(8192, BOTH, head_misses, workload=WORKLOAD),
+    "mtp": Case(8192, BOTH, head_misses, DRAFTING, WORKLOAD),
+    "sampler": Case(6144, {n: [n] for n in ("topk-topp", "nothing")}, sampler_misses, DRAFTING),
 }
 
 
@@ -133,7 +140,7 @@ def write_project(project: Path, case: Case, options: argparse.Namespace) -> Non
     play = {"hosts": "all", "checks": {"budget": options.budget}}
     play |= {"workload": "all-logits.jsonl"} if case.workload else {}
     files = {
-        "model/config.json": [case.model],
+        "model/config.json": [model_config(case.width)],
         "model/generation_config.json": [SAMPLING],
         "inventory/hosts.yml": [{"all": {"hosts": {"gpu": host}}}],
         "patchsets/nothing/patchset.yaml": [NOTHING],
