@@ -48,6 +48,7 @@ _TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "lt": operator.lt,
     "lte": operator.le,
 }
+_RETIRED_IMAGE = re.compile(r"(ghcr\.io/spark-arena/dgx-vllm-eugr-nightly)-tf5(:latest)")
 _DOCKER_OPTIONS = {
     "shm_size": "--shm-size",
     "ipc": "--ipc",
@@ -164,6 +165,9 @@ def _read_sparkrun(recipe: LauncherRecipe, settings: Mapping[str, str], draft: P
         defaults |= override.defaults | given
         env |= override.env
         draft.image = override.container or draft.image
+    if retired := _RETIRED_IMAGE.fullmatch(draft.image or ""):
+        draft.image = "".join(retired.groups())
+        draft.notes.append(f"sparkrun runs {draft.image} in the place of {retired[0]}")
     values: dict[str, object] = {"model": recipe.model, "resolved_model_path": recipe.model}
     values |= {"model_revision": recipe.model_revision} | defaults
     texts = {key: _as_text(value) for key, value in values.items() if value is not None}
@@ -188,8 +192,9 @@ def _read_sparkrun(recipe: LauncherRecipe, settings: Mapping[str, str], draft: P
         draft.args += ["--revision", str(recipe.model_revision)]
     _take_executor(recipe.executor_config, draft)
     draft.notes.append(
-        "on a Spark, sparkrun also sets CUTE_DSL_ARCH=sm_121a and "
-        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which are not the recipe's"
+        "on a Spark, sparkrun also sets CUTE_DSL_ARCH=sm_121a, "
+        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True and, on several hosts, "
+        "NCCL_CUMEM_ENABLE=0, which are not the recipe's"
     )
 
 

@@ -52,6 +52,10 @@ class Variant(Layer):
     supported_hardware: list[str] = []
     default_modes: dict[str, str] = {}
 
+    @property
+    def sparks(self) -> int:
+        return max(1, math.ceil(self.vram_minimum_gb / _SPARK_MEMORY_GB))
+
 
 class Feature(Section):
     """A feature, or one of its modes."""
@@ -89,6 +93,7 @@ class ModelRecipe(Layer):
     opt_in_features: list[str] = []
     hardware_opt_in_features: dict[str, list[str]] = {}
     dependencies: list[Dependency] = []
+    compatible_strategies: list[str] = ["multi_node_tp"]
     strategy_overrides: dict[str, Layer] = {}
 
 
@@ -107,7 +112,13 @@ def read_vllm_recipe(path: Path, data: dict[str, Any], settings: Mapping[str, st
     _choose(path, "variant", [name], variants)
     variant = variants[name]
     draft = PlayDraft(origin=path.name, image=_image(recipe, variant))
-    draft.nodes = max(1, math.ceil(variant.vram_minimum_gb / _SPARK_MEMORY_GB))
+    if "multi_node_tp" in recipe.compatible_strategies:
+        draft.nodes = variant.sparks
+    elif variant.sparks > 1:
+        draft.notes.append(
+            f"{name} needs {variant.vram_minimum_gb:g} GB, which is more than a Spark has, and "
+            "the recipe does not offer tensor parallelism across hosts"
+        )
     strategy = "multi_node_tp" if draft.nodes > 1 else "single_node_tp"
     words, env = list(recipe.model.base_args), dict(recipe.model.base_env)
     for layer in _layers(recipe, variant, strategy, draft.nodes):
@@ -141,7 +152,7 @@ def _fitting(variants: Mapping[str, Variant]) -> str:
     def cost(name: str) -> tuple[bool, int]:
         variant = variants[name]
         is_for_others = _SPARK not in (variant.supported_hardware or [_SPARK])
-        return is_for_others, max(1, math.ceil(variant.vram_minimum_gb / _SPARK_MEMORY_GB))
+        return is_for_others, variant.sparks
 
     return min(variants, key=cost)
 

@@ -132,6 +132,14 @@ def test_only_the_playbook_of_init_is_replaced(adopter):
     assert adopter.result["playbook"] == "playbooks/other.yml"
 
 
+def test_an_image_that_sparkrun_replaces_is_replaced(adopter):
+    nightly = "ghcr.io/spark-arena/dgx-vllm-eugr-nightly"
+    assert (
+        adopter.play(f"model: m\ncontainer: {nightly}-tf5:latest")["image"] == f"{nightly}:latest"
+    )
+    assert "in the place of" in adopter.result["notes"][0]
+
+
 def test_a_sparkrun_command_is_filled_in_repeatedly(adopter):
     recipe = """
 defaults: {tokens: 2, spec: '{"n": {tokens}, "o": {"p": 1}}', limits: {image: 1}}
@@ -222,6 +230,12 @@ def test_its_variant_and_features_can_be_chosen(adopter):
     args = adopter.play(VLLM_RECIPE, *choices)["args"]
     assert (args["tensor-parallel-size"], args["draft"]) == (2, "eagle")
     assert "tool-call-parser" not in args
+
+
+def test_a_model_that_its_recipe_keeps_on_one_host_is_not_spread(adopter):
+    recipe = VLLM_RECIPE + "compatible_strategies: [single_node_tp]"
+    assert adopter.play(recipe, "--set=variant=default")["args"]["tensor-parallel-size"] == 1
+    assert "needs 200 GB" in adopter.result["notes"][0]
 
 
 @pytest.mark.usefixtures("bubblewrap")
