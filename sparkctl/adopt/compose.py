@@ -13,10 +13,10 @@ import pydantic
 
 from sparkctl.adopt import arguments, shell
 from sparkctl.adopt.draft import PlayDraft
-from sparkctl.agent.discovery.references import reference
 from sparkctl.agent.redaction import is_secret
 from sparkctl.documents import Place, parse_yaml, read_text, suggestion, validate
 from sparkctl.errors import BadInput, Refused
+from sparkctl.inventory.references import reference
 
 _DOCKER_OPTIONS = {
     "shm_size": "--shm-size",

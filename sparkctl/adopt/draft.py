@@ -10,8 +10,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from sparkctl.adopt import arguments, shell
-from sparkctl.agent.discovery.references import reference
 from sparkctl.agent.redaction import is_secret
+from sparkctl.inventory.references import reference
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL | re.ASCII)
 _SHELLS = ("sh", "bash", "dash")

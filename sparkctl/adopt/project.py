@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,11 +16,11 @@ import yaml
 
 from sparkctl.adopt import arguments
 from sparkctl.adopt.draft import PlayDraft
-from sparkctl.agent.discovery.references import REFERENCE, Secrets
 from sparkctl.agent.redaction import redact
 from sparkctl.documents import find_yaml
 from sparkctl.errors import BadInput, Refused
 from sparkctl.importer.folders import files
+from sparkctl.inventory.references import REFERENCE, Secrets, with_lookups
 from sparkctl.patching.fields import check_name
 from sparkctl.starter.project import is_as_init_wrote_it
 from sparkctl.text import printable
@@ -82,7 +82,7 @@ def writing(
     documents = [_play(draft, hosts) for hosts, draft in plays.items()]
     texts = {path: inventory_text(data) for path, data in (inventory or {}).items()}
     texts[playbook] = "".join(f"# {line}".rstrip() + "\n" for line in lines)
-    texts[playbook] += _to_yaml(documents, _for_play)
+    texts[playbook] += _to_yaml(with_lookups(documents, _for_play))
     contents |= {path: text.encode() for path, text in texts.items()}
     with ExitStack() as undo:
         _write(patchsets, contents, undo)
@@ -97,7 +97,7 @@ def writing(
 
 
 def inventory_text(document: object) -> str:
-    return _to_yaml(document, _for_inventory)
+    return _to_yaml(with_lookups(document))
 
 
 def _write(folders: Mapping[Path, Path], contents: Mapping[Path, bytes], undo: ExitStack) -> None:
@@ -117,24 +117,8 @@ def _write(folders: Mapping[Path, Path], contents: Mapping[Path, bytes], undo: E
         raise Refused(f"{error.filename} can't be written: {error.strerror}") from None
 
 
-def _to_yaml(data: object, escape: Callable[[str], str]) -> str:
-    """Text from a recipe or a host stays text: only our own references become templates."""
-
-    def written(data: object) -> object:
-        if isinstance(data, dict):
-            return {key: written(value) for key, value in data.items()}
-        if isinstance(data, list):
-            return [written(item) for item in data]
-        if isinstance(data, str):
-            return REFERENCE.sub(r"{{ lookup('env', '\1') }}", escape(data))
-        return data
-
-    return yaml.safe_dump(written(data), sort_keys=False, allow_unicode=True, width=sys.maxsize)
-
-
-def _for_inventory(text: str) -> str:
-    is_template = any(opening in text for opening in ("{{", "{%", "{#"))
-    return text.replace("{", "{{ '{' }}") if is_template else text
+def _to_yaml(data: object) -> str:
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=sys.maxsize)
 
 
 def _for_play(text: str) -> str:

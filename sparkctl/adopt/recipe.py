@@ -13,10 +13,10 @@ from sparkctl.adopt.launchers import is_launcher_recipe, read_launcher_recipe
 from sparkctl.adopt.mods import edits_an_install, take_mods
 from sparkctl.adopt.project import Adopted, playbook_path, writing
 from sparkctl.adopt.vllm_recipes import is_vllm_recipe, read_vllm_recipe
-from sparkctl.agent.discovery.references import Secrets
 from sparkctl.documents import parse_yaml, read_text
 from sparkctl.errors import BadInput, Refused
 from sparkctl.importer.base import Base
+from sparkctl.inventory.references import Secrets
 
 BaseFinder = Callable[[str | None], AbstractContextManager[Base | None]]
 """Gives the install to run mods against. It is told the version that the image's tag shows."""

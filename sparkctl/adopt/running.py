@@ -14,7 +14,6 @@ from sparkctl.adopt.project import Adopted, inventory_text, playbook_path, writi
 from sparkctl.adopt.recording import Running, record
 from sparkctl.adopt.server_play import Found, draft_for, grouped_into_servers
 from sparkctl.agent.discovery.findings import Edit, Server
-from sparkctl.agent.discovery.references import Secrets
 from sparkctl.agent.hashing import digest_or_none
 from sparkctl.agent.host import Host
 from sparkctl.doctor.diagnosis import connected
@@ -24,6 +23,7 @@ from sparkctl.importer.capture import FileChange, listed
 from sparkctl.importer.draft import draft as draft_patchset
 from sparkctl.importer.draft import to_yaml
 from sparkctl.inventory import Target, has_own_inventory, is_host_list, load_inventory
+from sparkctl.inventory.references import Secrets
 from sparkctl.patching import Tree
 from sparkctl.patching.manifest import MANIFEST
 from sparkctl.project.selection import Selection
@@ -155,7 +155,8 @@ def _find(target: Target, port: int | None) -> Found:
             user = variables.get("ansible_become_user", "root")
             endpoint = replace(endpoint, become=replace(endpoint.become or Become(), user=user))
         with connected(endpoint) as ask:
-            return Found(target.name, server, ask(Host.read_server, server.pid), variables)
+            reading = ask(Host.read_server, server.pid, target.launch.state_dir)
+        return Found(target.name, server, reading, variables)
     except SparkctlError as error:
         error.message = f"{target.name}: {error.message}"
         raise

@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 from sparkctl.adopt import arguments
 from sparkctl.adopt.draft import PlayDraft
 from sparkctl.agent.discovery.findings import ContainerSetup, Reading, Server
-from sparkctl.agent.discovery.references import Secrets
+from sparkctl.doctor.suggestions import unit_service
 from sparkctl.documents import decode, parse_yaml
 from sparkctl.errors import Refused
 from sparkctl.importer.capture import listed
+from sparkctl.inventory.references import Secrets
 from sparkctl.text import counted
 
 _TAKES_A_PATH = re.compile(r"(?i).*(path|dir|home|root|file|tokenizer|template|config|modules)")
@@ -95,10 +96,7 @@ def _keep_units(ranks: Sequence[Found], secrets: Secrets, draft: PlayDraft) -> N
     for each in ranks:
         unit = each.server.unit
         assert unit
-        service = {"kind": "systemd", "unit": unit.name, "scope": "user" * unit.is_user}
-        service["log_file"] = unit.log_file or ""
-        each.variables["vllm_service"] = {key: value for key, value in service.items() if value}
-        each.variables["vllm_url"] = each.server.url
+        each.variables |= {"vllm_service": unit_service(unit), "vllm_url": each.server.url}
         key = arguments.value_of(each.words, "--api-key") or each.reading.env.get("VLLM_API_KEY")
         if key:
             each.variables["vllm_api_key"] = secrets.hide_args(["--api-key", key])[1]

@@ -122,9 +122,9 @@ class Host:
     def hardware(self) -> str:
         return describe_hardware()
 
-    def read_server(self, pid: int) -> Reading:
+    def read_server(self, pid: int, state_dir: str) -> Reading:
         """Works without `open` too."""
-        return read_server(pid)
+        return read_server(pid, state_dir)
 
     # The server
 

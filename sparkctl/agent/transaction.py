@@ -370,14 +370,7 @@ class Transaction:
 def _swap(old: Release, change: Change) -> Swap:
     new = change.release
     return Swap(
-        change.id,
-        old.id,
-        new.id,
-        change.moves,
-        old.files,
-        new.files,
-        change.folders,
-        change.identity,
+        change.id, new.id, change.moves, old.files, new.files, change.folders, change.identity
     )
 
 

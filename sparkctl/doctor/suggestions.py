@@ -12,11 +12,12 @@ from urllib.parse import urlsplit
 import yaml
 
 from sparkctl.agent.discovery.commandline import flag
-from sparkctl.agent.discovery.findings import Compose, Container, Server
+from sparkctl.agent.discovery.findings import Compose, Container, Server, Unit
 from sparkctl.agent.redaction import redact
 from sparkctl.agent.settings import Launch
 from sparkctl.doctor.findings import Report, Suggestion
 from sparkctl.inventory import Target
+from sparkctl.inventory.references import reference, with_lookups
 
 # Left undefined, it stops the inventory from loading; a made-up command would stop the server.
 _UNKNOWN_START = "{{ vllm_launch_command }}"
@@ -35,18 +36,22 @@ def suggest(server: Server, user: str, launches: Sequence[Launch]) -> Suggestion
         return Suggestion(summary, {}, [f"{server.doubt[0].upper()}{server.doubt[1:]}.", _AS_ROOT])
     service, notes = _service(server)
     variables: dict[str, Any] = become_for(server, user)
-    variables |= {"vllm_python": _literal(server.python), "vllm_url": _literal(server.url)}
+    variables |= {"vllm_python": server.python, "vllm_url": server.url}
     if "VLLM_API_KEY" in server.env:
-        variables["vllm_api_key"] = _lookup("VLLM_API_KEY")
+        variables["vllm_api_key"] = reference("VLLM_API_KEY")
     variables["vllm_service"] = service
     if server.rank is not None:
         variables |= {"vllm_cluster": "cluster", "vllm_rank": server.rank}
         notes.append("Give all ranks of this server one vllm_cluster name, used by no other.")
     if flag(server.argv, "--distributed-executor-backend") == "ray":
         notes.append("Its Ray workers on other hosts are not found: add them as further ranks.")
-    needed = [name for name in server.env if _lookup(name) in _strings(variables)]
-    if needed:
+    looked_up = {variables.get("vllm_api_key"), *service.get("env", {}).values()}
+    if needed := [name for name in server.env if reference(name) in looked_up]:
         notes.append(f"Secrets were left out: export {', '.join(needed)} where sparkctl runs.")
+    variables = with_lookups(variables)
+    if service["kind"] == "command" and "start" not in service:
+        variables["vllm_service"]["start"] = _UNKNOWN_START
+        notes.append("Set vllm_launch_command to the line of shell that starts it.")
     if not server.is_ours:
         notes.insert(0, "`sparkctl adopt` takes it over as it runs, with a way back to it.")
     return Suggestion(summary, variables, notes)
@@ -137,49 +142,42 @@ def become_for(server: Server, user: str) -> dict[str, Any]:
     owner = "root" if server.unit and not server.unit.is_user else server.user
     if owner == user:
         return {}
-    return {"ansible_become": True} | (
-        {} if owner == "root" else {"ansible_become_user": _literal(owner)}
-    )
+    return {"ansible_become": True} | ({} if owner == "root" else {"ansible_become_user": owner})
+
+
+def unit_service(unit: Unit) -> dict[str, Any]:
+    service = {"kind": "systemd", "unit": unit.name, "scope": "user" * unit.is_user}
+    return _given(service | {"log_file": unit.log_file})
 
 
 def _service(server: Server) -> tuple[dict[str, Any], list[str]]:
     if server.container:
         return _container(server, server.container)
-    if unit := server.unit:
-        service = {"kind": "systemd", "unit": _literal(unit.name), "scope": "user" * unit.is_user}
-        return _given(service | {"log_file": _literal(unit.log_file or "")}), []
+    if server.unit:
+        return unit_service(server.unit), []
     env = {
-        name: _lookup(name) if value is None else _literal(value)
+        name: reference(name) if value is None else value
         for name, value in server.env.items()
         if name.isidentifier()
     }
-    process = {
-        "kind": "process",
-        "command": _literal(_command(server)),
-        "cwd": _literal(server.cwd),
-    }
+    process = {"kind": "process", "command": _command(server), "cwd": server.cwd, "env": env}
     note = "With these lines alone, a rollout refuses to stop a server that it did not start."
-    return _given(process | {"env": env}), [note] * (not server.is_ours)
+    return _given(process), [note] * (not server.is_ours)
 
 
 def _container(server: Server, container: Container) -> tuple[dict[str, Any], list[str]]:
     pattern = _SPARKRUN_NAME.sub(r"sparkrun_*_\1", container.name)
-    service = {
-        "kind": "command",
-        "container": _literal(pattern),
-        "image": _literal(container.image),
-    }
-    log = {"container_log": _literal(server.output_file or "")}
+    service = {"kind": "command", "container": pattern, "image": container.image}
+    log = {"container_log": server.output_file or ""}
     if container.compose:
         return _given(service | _compose(container.compose) | log), [_MOD_NOTE]
     if container.is_throwaway or pattern != container.name:
-        note = "Set vllm_launch_command to the line of shell that starts it."
-        return _given(service | {"start": _UNKNOWN_START} | log), [note, _MOD_NOTE]
-    service = {"kind": "container", "name": _literal(container.name)}
+        return _given(service | log), [_MOD_NOTE]
+    service = {"kind": "container", "name": container.name}
     if container.runs_server:
         return _given(service | log), []
     command, notes = _by_exec(server, container)
-    return service | {"command": _literal(command)}, notes
+    return service | {"command": command}, notes
 
 
 def _by_exec(server: Server, container: Container) -> tuple[str, list[str]]:
@@ -208,9 +206,9 @@ def _compose(compose: Compose) -> dict[str, str]:
     if posixpath.dirname(posixpath.join(compose.folder, compose.files[0])) != compose.folder:
         command += ["--project-directory", compose.folder]
     return {
-        "cwd": _literal(compose.folder),
-        "start": _literal(shlex.join([*command, "up", "-d", "--force-recreate", compose.service])),
-        "stop": _literal(shlex.join([*command, "stop", compose.service])),
+        "cwd": compose.folder,
+        "start": shlex.join([*command, "up", "-d", "--force-recreate", compose.service]),
+        "stop": shlex.join([*command, "stop", compose.service]),
     }
 
 
@@ -218,22 +216,5 @@ def _command(server: Server) -> str:
     return shlex.join([server.python, *map(redact, server.argv[1:])])
 
 
-def _lookup(name: str) -> str:
-    return f"{{{{ lookup('env', '{name}') }}}}"
-
-
-def _literal(text: str) -> str:
-    """Text from a host must never run as a template here, so each opening brace is quoted."""
-    if not any(opening in text for opening in ("{{", "{%", "{#")):
-        return text
-    return text.replace("{", "{{ '{' }}")
-
-
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value}
-
-
-def _strings(value: object) -> list[object]:
-    if isinstance(value, dict):
-        return [each for item in value.values() for each in _strings(item)]
-    return [value]

@@ -8,7 +8,7 @@ from sparkctl.adopt.server_play import Found, draft_for
 from sparkctl.agent import docker
 from sparkctl.agent.discovery import container_setup
 from sparkctl.agent.discovery.findings import Reading
-from sparkctl.agent.discovery.references import Secrets
+from sparkctl.inventory.references import Secrets
 from tests.adopt.test_doctor import KEPT, SERVER
 
 HOST_CONFIG = {
@@ -29,21 +29,21 @@ OPTIONS = ["--ipc=host", "--cap-add=IPC_LOCK", "--ulimit=memlock=-1:-1", "--gpus
 
 
 @pytest.fixture
-def play_for(monkeypatch):
+def play_for(monkeypatch, tmp_path):
     monkeypatch.setattr(docker, "find_image", lambda name: docker.Image("now", "arm64", (), {}))
 
-    def play_for(port=8000, image="now", installs=()):
+    def play_for(port=8000, image="now", installs=(), **host):
         ports = {"8000/tcp": [{"HostIp": "127.0.0.1", "HostPort": str(port)}]}
         details = {
             "Id": "0123456789abcdef",
             "Name": "/My_vLLM",
             "Image": image,
             "Config": {"Image": "example/vllm:latest", "User": ""},
-            "HostConfig": HOST_CONFIG | {"PortBindings": ports},
+            "HostConfig": HOST_CONFIG | {"PortBindings": ports, **host},
             "NetworkSettings": {"Networks": {"chat": {"Aliases": ["0123456789ab"]}}},
             "Mounts": [{"Type": "bind", "Source": "/m", "Destination": "/models", "RW": False}],
         }
-        setup = container_setup.describe(details, 0, installs)
+        setup = container_setup.describe(details, 0, installs, tmp_path)
         reading = Reading(
             argv=SERVER.argv, env={}, cwd="/", named={}, vllm_version="", edits={}, container=setup
         )
@@ -65,6 +65,14 @@ def test_one_published_on_another_port_listens_there_and_no_wider(play_for):
     play = play_for(port=9000)
     assert (play.args, play.docker_options) == (["--host", "127.0.0.1", "--port", "9000"], OPTIONS)
     assert "--network=chat" in play.left_out[0]
+
+
+def test_a_seccomp_profile_is_named_by_a_file_as_docker_wants_it(play_for, tmp_path):
+    play = play_for(SecurityOpt=["no-new-privileges", 'seccomp={"syscalls":[]}'])
+    [profile] = tmp_path.iterdir()
+    assert profile.read_text() == '{"syscalls":[]}'
+    options = {"--security-opt=no-new-privileges", f"--security-opt=seccomp={profile}"}
+    assert options <= {*play.docker_options}
 
 
 @pytest.mark.parametrize("cause", [{"image": "older"}, {"installs": ["/usr/local/bin/tool"]}])

@@ -85,6 +85,14 @@ def test_a_cache_that_the_user_mounts_is_left_to_them(run_options, settings, tmp
     assert not (tmp_path / ".cache/huggingface").exists()
 
 
+def test_a_cache_root_inside_the_users_mount_is_not_made_on_the_host(run_options, tmp_path):
+    inside = tmp_path / "only-in-the-container"
+    launch = {"cache_root": f"{inside}/vllm"}
+    words = run_options({"VLLM_CACHE_ROOT": f"{inside}/vllm"}, launch, mounts=(f"/data:{inside}",))
+    assert not inside.exists()
+    assert not any(source.startswith(str(inside)) for source in mounts(words).values())
+
+
 def test_a_models_folder_is_mounted_with_what_its_links_lead_to(run_options, tmp_path):
     plain, cached = tmp_path / 'my "model", v2', tmp_path / "models--a--b/snapshots/1f"
     for folder, mounted in [(plain, plain), (cached, cached.parents[1])]:

@@ -11,7 +11,8 @@ _ENTRY = re.compile(
     r"(?:\S*/)?vllm serve(?: |$)|-m ?vllm(?:\.entrypoints\.cli\.main)? serve(?: |$)"
     r"|-m ?vllm\.entrypoints\.[\w.]*api_server(?: |$)"
 )
-_SECRET_FLAGS = {"--api-key": "VLLM_API_KEY", "--hf-token": "HF_TOKEN"}
+SECRET_FLAGS = {"--api-key": "VLLM_API_KEY", "--hf-token": "HF_TOKEN"}
+"""Each with the variable that does its job."""
 
 
 def is_server(argv: Sequence[str]) -> bool:
@@ -50,7 +51,7 @@ def without_secrets(
     kept, values_left = [], 0
     for word in argv:
         name, equals, _ = word.partition("=")
-        if variable := _secret_variable(name):
+        if variable := SECRET_FLAGS.get(in_full(name)):
             env[variable] = None
             # --api-key takes any number of keys.
             values_left = 0 if equals else len(argv) if variable == "VLLM_API_KEY" else 1
@@ -62,8 +63,8 @@ def without_secrets(
     return tuple(kept), env
 
 
-def _secret_variable(name: str) -> str | None:
-    """argparse takes any unambiguous beginning of a flag."""
+def in_full(name: str) -> str:
+    """argparse takes any unambiguous beginning of a flag, so of a secret one too."""
     name = name.replace("_", "-")
-    matching = (each for flag, each in _SECRET_FLAGS.items() if flag.startswith(name))
-    return next(matching, None) if len(name) >= len("--hf-t") else None
+    matching = (each for each in SECRET_FLAGS if each.startswith(name))
+    return next(matching, name) if len(name) >= len("--api") else name

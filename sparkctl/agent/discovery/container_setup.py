@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from .. import docker
+from .. import docker, durable
 from ..docker import images, layers
+from ..hashing import digest
 from ..redaction import is_secret
 from .findings import ContainerSetup
 
@@ -17,7 +19,6 @@ _DEFAULT_SHM_BYTES = 64 << 20
 _OPTIONS = {
     "CapAdd": "--cap-add",
     "CapDrop": "--cap-drop",
-    "SecurityOpt": "--security-opt",
     "GroupAdd": "--group-add",
     "ExtraHosts": "--add-host",
     "Dns": "--dns",
@@ -43,7 +44,9 @@ def installed(changed: Sequence[str], named: Sequence[str]) -> list[str]:
     return [path for path in changed if _INSTALLED.fullmatch(path) or path in paths]
 
 
-def describe(details: Mapping[str, Any], uid: int, installs: Sequence[str]) -> ContainerSetup:
+def describe(
+    details: Mapping[str, Any], uid: int, installs: Sequence[str], state_dir: Path
+) -> ContainerSetup:
     name, image = details["Name"].lstrip("/"), details["Config"]["Image"]
     named = docker.find_image(image)
     is_same = named is not None and named.id == details["Image"] and not installs
@@ -55,7 +58,11 @@ def describe(details: Mapping[str, Any], uid: int, installs: Sequence[str]) -> C
         is_saved=not is_same,
         installs=tuple(installs),
         mounts=tuple(sorted(map(_mount, mounts))),
-        options=(*_options(host), *[f"--user={details['Config']['User'] or uid}"] * bool(uid)),
+        options=(
+            *_options(host),
+            *(_security_option(each, state_dir) for each in host.get("SecurityOpt") or ()),
+            *[f"--user={details['Config']['User'] or uid}"] * bool(uid),
+        ),
         network=tuple(_network(details)),
         restart_policy=host["RestartPolicy"]["Name"] or "no",
         not_carried=tuple(key for key in _NOT_CARRIED if host.get(key)),
@@ -129,6 +136,17 @@ def _options(host: Mapping[str, Any]) -> Iterator[str]:
             yield f'--gpus="device={",".join(request["DeviceIDs"])}"'
         else:
             yield f"--gpus={'all' if request['Count'] < 0 else request['Count']}"
+
+
+def _security_option(setting: str, state_dir: Path) -> str:
+    """Docker reports a seccomp profile by its content, and takes it only from a file."""
+    if setting.startswith("seccomp={"):
+        profile = setting.removeprefix("seccomp=").encode()
+        file = state_dir / f"seccomp-{digest(profile)[:12]}.json"
+        durable.make_folder(state_dir)
+        durable.write(file, profile)
+        setting = f"seccomp={file}"
+    return f"--security-opt={setting}"
 
 
 def _network(details: Mapping[str, Any]) -> Iterator[str]:

@@ -9,6 +9,7 @@ import socket
 import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from .. import docker, procfs
@@ -23,34 +24,27 @@ _PATIENCE = 300
 _MAY_BE_A_PATH = re.compile(r"""[^\s=:,"'{}\[\]]{1,1000}""")
 
 
-def read_server(pid: int) -> Reading:
+def read_server(pid: int, state_dir: str) -> Reading:
     """Secrets included. If it is in a container that has changed, that is saved as an image."""
     process = procfs.find(pid)
     if process is None or not commandline.is_server(process.argv()):
         raise AgentError(f"the server, pid {pid}, has ended")
     if identifier := launchers.container_id(process):
-        return _in_container(process, identifier)
+        return _in_container(process, identifier, Path(state_dir).expanduser().absolute())
     python = interpreter(process)
     words = _words([*process.argv()[1:], *process.environment().values()])
     seen = _probe([python], pid, words, None)
     return _reading(process, seen, environment.beyond_login(seen["env"], python))
 
 
-def _in_container(process: Process, identifier: str) -> Reading:
+def _in_container(process: Process, identifier: str, state_dir: Path) -> Reading:
     details = launchers.inspect(identifier)
     container = docker.require(details["Name"].lstrip("/"))
     python, uid = process.argv()[0], process.uid() or 0
     changed = container_setup.changed_files(container)
     words = _words([*process.argv()[1:], *container.env])
     # As the server's own user, who alone may read its variables.
-    execute = [
-        "docker",
-        "exec",
-        "--interactive",
-        f"--user={uid}:{process.gid()}",
-        identifier,
-        python,
-    ]
+    execute = ["docker", "exec", "-i", f"--user={uid}:{process.gid()}", identifier, python]
     seen = _probe(execute, int(pid_inside(process) or 1), words, changed)
     root = seen["root"]
     if any(re.match(rf"{re.escape(root)}/vllm[^/]*\.dist-info", path) for path in changed):
@@ -62,7 +56,8 @@ def _in_container(process: Process, identifier: str) -> Reading:
     others = [path for path in changed if path.removeprefix(f"{root}/") not in old]
     others = [path for path in others if not re.search(r"\.py\.(orig|bak|rej)$", path)]
     named = _words([*process.argv()[1:], *reading.env.values()])
-    setup = container_setup.describe(details, uid, container_setup.installed(others, named))
+    installs = container_setup.installed(others, named)
+    setup = container_setup.describe(details, uid, installs, state_dir)
     if setup.is_saved:
         container_setup.save(container, setup, python, root, old)
     return replace(

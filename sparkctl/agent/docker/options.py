@@ -142,13 +142,14 @@ def _caches(
     mounts = [Mount(path, path) for path in paths.values()]
     # Not the user's own ~/.triton: root's files in it would break what they run outside Docker.
     kernels = _absolute(f"{launch.cache_root}/containers")
-    mounts += [
-        Mount(f"{kernels}/{name.split('/')[-1].lstrip('.')}", f"/root/{name}")
-        for name in _KERNEL_CACHES
-    ]
+    if not _is_under(kernels, taken):  # In a mount of the user's, it is no path of the host's.
+        mounts += [
+            Mount(f"{kernels}/{name.split('/')[-1].lstrip('.')}", f"/root/{name}")
+            for name in _KERNEL_CACHES
+        ]
+    mounts = [mount for mount in mounts if not _is_under(mount.target, taken)]
     for mount in mounts:
-        if not _is_under(mount.target, taken):
-            os.makedirs(mount.source, exist_ok=True)
+        os.makedirs(mount.source, exist_ok=True)
     return paths, mounts
 
 

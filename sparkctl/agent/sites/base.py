@@ -24,7 +24,6 @@ class Swap:
     """The way from the files of one release to those of another."""
 
     change: str
-    old_release: str
     new_release: str
     moves: Sequence[FileChange]
     """From what is there now. Empty when only the record changes."""

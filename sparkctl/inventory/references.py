@@ -1,13 +1,14 @@
-"""Replaces a server's secrets by references to variables that the user will export."""
+"""Writes a server's settings for an inventory or a play: secrets as lookups, the rest as text."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, count
+from typing import Any
 
-from ..redaction import is_secret
+from sparkctl.agent.discovery.commandline import SECRET_FLAGS, in_full
+from sparkctl.agent.redaction import is_secret
 
 REFERENCE = re.compile(r"\0(\w+)\0")
-_VARIABLE_OF_FLAG = {"--api-key": "VLLM_API_KEY", "--hf-token": "HF_TOKEN"}
 
 
 def reference(name: str) -> str:
@@ -29,7 +30,7 @@ class Secrets:
         for word in words:
             if word.startswith("--") or re.fullmatch(r"-[a-zA-Z]{1,4}([.=].*)?", word):
                 name, equals, value = word.partition("=")
-                flag = _in_full(name.replace("_", "-"))
+                flag = in_full(name)
                 kept.append(f"{name}={self._of_flag(flag, value)}" if equals else word)
             else:
                 kept.append(self._of_flag(flag, word))
@@ -37,7 +38,7 @@ class Secrets:
 
     def _of_flag(self, flag: str, value: str) -> str:
         name = "VLLM_" + re.sub(r"\W+", "_", flag.lstrip("-") or "model", flags=re.ASCII).upper()
-        return self._hidden(flag, _VARIABLE_OF_FLAG.get(flag, name), value)
+        return self._hidden(flag, SECRET_FLAGS.get(flag, name), value)
 
     def _hidden(self, label: str, stem: str, value: str) -> str:
         if not value or REFERENCE.search(value) or not is_secret(label, value):
@@ -46,7 +47,18 @@ class Secrets:
         return reference(next(it for it in names if self.values.setdefault(it, value) == value))
 
 
-def _in_full(flag: str) -> str:
-    """argparse takes any unambiguous beginning of a flag."""
-    matching = (each for each in _VARIABLE_OF_FLAG if each.startswith(flag))
-    return next(matching, flag) if len(flag) >= len("--api") else flag
+def _quoted(text: str) -> str:
+    """So that the inventory, whose values are templates, gives this very text back."""
+    is_template = any(opening in text for opening in ("{{", "{%", "{#"))
+    return text.replace("{", "{{ '{' }}") if is_template else text
+
+
+def with_lookups(data: Any, escape: Callable[[str], str] = _quoted) -> Any:
+    """Text from a recipe or a host stays text: only our own references become templates."""
+    if isinstance(data, dict):
+        return {key: with_lookups(value, escape) for key, value in data.items()}
+    if isinstance(data, list):
+        return [with_lookups(item, escape) for item in data]
+    if isinstance(data, str):
+        return REFERENCE.sub(r"{{ lookup('env', '\1') }}", escape(data))
+    return data
