@@ -100,8 +100,8 @@ def read_launcher_recipe(
 ) -> PlayDraft:
     """`settings` take the place of the recipe's `defaults`."""
     recipe = validate(_with_includes(path, data), LauncherRecipe, Place(str(path), 1))
-    if "vllm" not in recipe.runtime:
-        raise Refused(f"{path} is for {recipe.runtime}, and sparkctl runs only vLLM")
+    if "vllm" not in recipe.runtime.lower():
+        raise Refused(f"{path} has the runtime {recipe.runtime!a}, and sparkctl runs only vLLM")
     draft = PlayDraft(origin=path.name, image=recipe.container)
     _check_settings(path, recipe, settings)
     is_eugr = str(recipe.recipe_version) in ("1", "1.0")

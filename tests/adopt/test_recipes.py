@@ -132,6 +132,10 @@ def test_only_the_playbook_of_init_is_replaced(adopter):
     assert adopter.result["playbook"] == "playbooks/other.yml"
 
 
+def test_the_runtime_may_be_spelled_as_the_project_spells_its_name(adopter):
+    assert adopter.play("model: m\ncontainer: a/b\nruntime: vLLM")["model"] == "m"
+
+
 def test_an_image_that_sparkrun_replaces_is_replaced(adopter):
     nightly = "ghcr.io/spark-arena/dgx-vllm-eugr-nightly"
     assert (
