@@ -10,11 +10,10 @@ from functools import partial
 from pathlib import Path
 
 from sparkctl.commands import lifecycle
-from sparkctl.commands import rollout as deploy
 from sparkctl.commands.bisect import bisect_playbook
 from sparkctl.commands.compare import compare_candidates
 from sparkctl.commands.rollback import roll_back
-from sparkctl.commands.rollout import ConfirmRemoval
+from sparkctl.commands.rollout import ConfirmRemoval, plan_fleet, plan_image, roll_out
 from sparkctl.commands.status import (
     Answers,
     Failure,
@@ -93,9 +92,9 @@ def plan(
     options = Options(overwrite=overwrite, restart=restart, no_way_back=no_way_back, diff=diff)
     with recorded(run):
         if image is None:
-            deploy.plan(run, options)
+            plan_fleet(run, options)
         else:
-            deploy.plan_image(run, options, image)
+            plan_image(run, options, image)
     return run.report
 
 
@@ -117,7 +116,7 @@ def rollout(
         overwrite=overwrite, restart=restart, no_way_back=no_way_back, upgrade=upgrade, diff=diff
     )
     with recorded(run):
-        deploy.roll_out(run, options, accept, yes if callable(yes) else lambda _: yes)
+        roll_out(run, options, accept, yes if callable(yes) else lambda _: yes)
     return run.report
 
 

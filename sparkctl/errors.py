@@ -6,6 +6,7 @@ from enum import IntEnum
 class Exit(IntEnum):
     OK = 0
     REFUSED = 1
+    """Or rolled back, or a check failed: no host needs a person."""
     USAGE = 2
     NEEDS_PERSON = 3
     BUG = 70

@@ -111,6 +111,7 @@ def _add_choices(answer: Answer, document: Json) -> None:
 
 
 def _leads(logprobs: Json) -> Iterator[tuple[str, float | None]]:
+    """Of a completion. A chat's logprobs have another shape, and no probe asks for them."""
     rows = logprobs.get("top_logprobs") or ()
     for token, row in zip(logprobs.get("tokens") or (), rows, strict=False):
         ranked = sorted((row or {}).values(), reverse=True)

@@ -56,7 +56,7 @@ def bisect_playbook(run: Run, vary: str | None, at_once: int | None) -> None:
     planner, recovery = Planner(PLANNING), Recovery()
     with fleet_of(with_checks(assignments), run) as fleet:
         served = dict(
-            fleet.each(lambda it: (it, committed_spec(it, planner)), after=[Unit.connect, recovery])
+            fleet.each(lambda it: (it, committed_spec(it, planner)), first=[Unit.connect, recovery])
         )
         counts = {it: len(values or changes(spec, it.spec or spec)) for it, spec in served.items()}
         if not (fleet.failed or any(counts.values())):

@@ -78,7 +78,7 @@ def compare_candidates(
     with fleet_of(
         [_timed(it, run.selection.project, workload) for it in assignments], run
     ) as fleet:
-        fleet.each(recovery, after=[Unit.connect])
+        fleet.each(recovery, first=[Unit.connect])
         units = [] if fleet.failed else like_units(fleet.units, len(wanted), at_once)
 
         def prepare(unit: Unit) -> _Contest:

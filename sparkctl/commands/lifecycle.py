@@ -81,4 +81,4 @@ def _on_each(run: Run, work: Callable[[Unit], None]) -> None:
         unit.each(Link.require_release)
 
     with fleet_of(served_units(run.selection, whole=True), run) as fleet:
-        fleet.each(work, after=[Unit.connect, own, Recovery(), Unit.hold])
+        fleet.each(work, first=[Unit.connect, own, Recovery(), Unit.hold])

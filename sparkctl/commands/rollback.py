@@ -52,7 +52,7 @@ def roll_back(run: Run, options: Options, to: str | None) -> None:
             unit.each(Link.require_release)
             turns[unit] = {link.survey.awaited_turn for link in unit.links} - {""}
 
-        fleet.each(recovery, after=[Unit.connect, note_turn])
+        fleet.each(recovery, first=[Unit.connect, note_turn])
         staying = _staying(fleet, turns, recovery.results) if to is None else []
         moving = [unit for unit in fleet.units if unit not in staying]
         plans = fleet.each(lambda unit: _plan(unit, planner, to), moving)

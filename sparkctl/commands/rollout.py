@@ -62,7 +62,7 @@ def roll_out(
         recovery.conclude(committed)
 
 
-def plan(run: Run, options: Options) -> None:
+def plan_fleet(run: Run, options: Options) -> None:
     with fleet_of(planned_units(run.selection), run) as fleet:
         for planned in _plan_all(fleet, replace(options, dry_run=True), refuse_unsettled):
             if planned.unit not in fleet.failed:
@@ -86,7 +86,7 @@ def plan_image(run: Run, options: Options, image: str) -> None:
     plays_of(run.selection)  # a playbook is needed, and a way to serve is not
     units = served_units(run.selection, whole=True)
     with fleet_of([_on_image(unit, image, run.selection.project) for unit in units], run) as fleet:
-        fleet.each(compose, after=[Unit.connect])
+        fleet.each(compose, first=[Unit.connect])
 
 
 def _on_image(assignment: Assignment, image: str, project: Path) -> Assignment:
@@ -110,11 +110,11 @@ def _plan_all(fleet: Fleet, options: Options, settle: Callable[[Unit], None]) ->
         return planner.plan(unit, unit.spec)
 
     if any(link.wanted.runtime and link.wanted.runtime.image for link in fleet.links):
-        fleet.each(settle, after=[Unit.connect])  # Any host may be the one that has the image.
+        fleet.each(settle, first=[Unit.connect])  # Any host may be the one that has the image.
         planner.images.add_hosts(fleet.links)
         plans = fleet.each(plan_unit)
     else:
-        plans = fleet.each(plan_unit, after=[Unit.connect, settle])
+        plans = fleet.each(plan_unit, first=[Unit.connect, settle])
     _refuse_shared_installs(fleet, plans)
     return plans
 

@@ -60,7 +60,7 @@ def try_out(
             deployment.restore()
 
     with fleet_of(_chosen_units(run), run) as fleet:
-        plans = fleet.each(partial(_plan, planner, added, vet), after=[Unit.connect, recovery])
+        plans = fleet.each(partial(_plan, planner, added, vet), first=[Unit.connect, recovery])
         if not fleet.failed:
             fleet.each(work_in_place, [each.unit for each in plans if not each.reason])
             run_waves(fleet, [each for each in plans if each.reason], run.report.command, deploy)

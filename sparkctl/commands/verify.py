@@ -30,7 +30,7 @@ _ROLL_OUT = "`sparkctl rollout` puts that right."
 def verify_fleet(run: Run, depth: Depth) -> None:
     verify = partial(_verify, planner=Planner(Options(dry_run=True)), depth=depth)
     with fleet_of(planned_units(run.selection), run) as fleet:
-        fleet.each(verify, after=[Unit.connect, refuse_unsettled])
+        fleet.each(verify, first=[Unit.connect, refuse_unsettled])
 
 
 def _verify(unit: Unit, planner: Planner, depth: Depth) -> None:

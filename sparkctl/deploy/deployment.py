@@ -223,7 +223,7 @@ class Deployment:
         """
         reached = self.phase
         if cause:
-            self._explain(cause)
+            self._record_failure(cause)
         try:
             if reached != "planned":
                 self._undo("rolling back" if cause else "restoring the release", before_rejoin)
@@ -302,7 +302,8 @@ class Deployment:
             return self.unit.head.survey.state.find(self.change_id) is not None
         return False
 
-    def _explain(self, cause: Exception) -> None:
+    def _record_failure(self, cause: Exception) -> None:
+        """With `on_failure: rollback`, that cancels the other units too."""
         unit = self.unit
         if isinstance(cancelled := underlying(cause), Cancelled):
             if self.phase not in ("planned", "built"):

@@ -29,16 +29,16 @@ class Fleet:
         work: Callable[[Unit], R],
         units: Sequence[Unit] | None = None,
         *,
-        after: Sequence[Callable[[Unit], object]] = (),
+        first: Sequence[Callable[[Unit], object]] = (),
     ) -> list[R]:
         """For steps before any change. An error fails its unit, which then has no result.
 
-        Each unit takes the steps in `after` first, and waits for no other unit between them.
+        Each unit takes the steps in `first` before it, and waits for no other unit between them.
         """
 
         def attempt(unit: Unit) -> list[R]:
             try:
-                for step in after:
+                for step in first:
                     step(unit)
                 return [work(unit)]
             except SparkctlError as error:

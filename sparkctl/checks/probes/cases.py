@@ -27,7 +27,7 @@ class Case:
     fault: Callable[..., str | None]
     """Takes an answer for each request, and says what is wrong with them."""
     certain: bool = False
-    """No sound server has that fault, whatever its model. Its absence shows no ability."""
+    """No sound server has that fault, whatever its model. Passing does not prove the ability."""
 
 
 class Result(Record):
