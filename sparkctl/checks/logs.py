@@ -13,6 +13,7 @@ from sparkctl.checks.server import Server
 from sparkctl.checks.verdict import Verdict, failed, one_line, passed, skipped
 
 CHECK = "logs"
+_STARTED = "Starting vLLM|Application startup complete"
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def run(
     expectations: Sequence[Expectation],
     confirmed: Collection[str],
 ) -> Verdict:
-    """What `confirmed` names has been seen in this start's log, which may be gone by now."""
+    """What `confirmed` names was seen at the commit, and need not be in the log any more."""
     server.progress("searching the log")
     found = search(server, config, expectations, confirmed)
     settled = [
@@ -67,10 +68,15 @@ def run(
     verdict = judge(still_open, found)
     if verdict.blocking or not settled:
         return verdict
-    earlier = f"{', '.join(settled)}: confirmed earlier for this start"
+    earlier = f"{', '.join(settled)}: confirmed at the commit"
     seen = verdict.numbers.get("confirmed", 0)
     summary = f"{earlier}; {verdict.summary}" if seen else earlier
     return passed(CHECK, summary).showing({**verdict.numbers, "confirmed": seen + len(settled)})
+
+
+def is_whole(server: Server) -> bool:
+    """Whether the log still reaches back to the server's start."""
+    return any(found.get(_STARTED) for found in server.search_log([_STARTED]).values())
 
 
 def search(

@@ -160,9 +160,12 @@ def verify(
 ) -> Judgement:
     """Hold a running server to the evidence of its commit. Only what was accepted then may fail.
 
-    `same_start` says that its process is the one that was proved then.
+    `same_start` says that its process is the one that was proved then. A later one must confirm
+    the patch sets anew, unless the lines that it began with are gone.
     """
-    confirmed = _confirmed(stored, expectations) if stored and same_start else ()
+    confirmed = _confirmed(stored, expectations) if stored else ()
+    if confirmed and not same_start and logs.is_whole(server):
+        confirmed = ()
     accepted = [each.check for each in _probes(stored.verdicts if stored else ()) if each.accepted]
 
     def ruling(probe: Verdict) -> Verdict:

@@ -67,6 +67,6 @@ def test_a_confirmation_outlives_the_log_but_a_forbidden_line_still_counts(serve
     gone = Expectation("fix", confirm=["logged long ago"])
     assert standing(verdict_of(server, LOGS, None, [gone])) == "fail"
     verdict = verdict_of(server, LOGS, None, [gone], confirmed=["fix"])
-    assert (standing(verdict), verdict.summary) == ("pass", "fix: confirmed earlier for this start")
+    assert (standing(verdict), verdict.summary) == ("pass", "fix: confirmed at the commit")
     forbidding = Expectation("fix", confirm=["logged long ago"], forbid=["engine ready"])
     assert standing(verdict_of(server, LOGS, None, [forbidding], confirmed=["fix"])) == "fail"

@@ -1,6 +1,7 @@
 """A machine for the rig with two installs, and a server that knows how it was started."""
 
 import json
+import re
 from unittest.mock import patch
 
 from sparkctl.agent import web
@@ -24,7 +25,7 @@ class LaunchedServer(Server):
         launch = self.next_launch
         self.site = self.site.with_name(launch.vllm_python.rpartition("/")[2])
         super().start()
-        self.log = [f"serving {self.starts[-1]}"]
+        self.log = [f"serving {self.starts[-1]}", "Application startup complete."]
         how = [self.site.name, launch.service.command, launch.service.env.get("VLLM_API_KEY")]
         self.marks.with_name("launch").write_text(json.dumps(how))
 
@@ -33,7 +34,7 @@ class LaunchedServer(Server):
         return tuple(json.loads(self.marks.with_name("launch").read_text()))
 
     def search_log(self, patterns, limit):
-        return {pattern: [line for line in self.log if pattern in line] for pattern in patterns}
+        return {it: [line for line in self.log if re.search(it, line)] for it in patterns}
 
     def answer(self, url, headers):
         if not self.marks.exists():

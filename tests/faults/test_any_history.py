@@ -13,7 +13,7 @@ from sparkctl.agent.state import KEPT_RECORDS
 from tests.faults import toy
 from tests.faults.rig import Killed
 from tests.faults.steps import watching
-from tests.faults.week import play_weeks
+from tests.faults.week import Week, play_weeks
 
 MARKS = st.sampled_from(["stock", "alpha", "bravo"])
 
@@ -145,3 +145,13 @@ def test_history_is_bounded_and_keeps_what_it_needs(make_rig):
         assert machine.serves() == "m0003"
         assert api.rollback(rig.selection, to="stock").exit_code == 0
         assert machine.tree() == stock
+
+
+def test_a_later_start_confirms_anew_unless_its_log_has_been_rotated():
+    week = Week()
+    week.reboot(0)
+    week.machines[0].server.log.remove("serving alpha")
+    assert api.verify(week.rig.selection).exit_code == 1
+    week.rotate_the_log(0)
+    assert api.verify(week.rig.selection).exit_code == 0
+    week.teardown()
