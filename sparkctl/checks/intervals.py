@@ -171,7 +171,8 @@ def _margin(values: Sequence[float]) -> float:
     """Half the interval of a trimmed mean, as Tukey and McLaughlin give it."""
     kept = _trimmed(values)
     if len(kept) < 3:
-        return 2 * max(_ROUND_NOISE, (kept[-1] - kept[0]) / math.sqrt(2)) / math.sqrt(len(kept))
+        spread = (kept[-1] - kept[0]) / math.sqrt(2)
+        return max(2 * _ROUND_NOISE, _T[0] * spread) / math.sqrt(len(kept))
     clamped = [min(max(value, kept[0]), kept[-1]) for value in values]
     error = stdev(clamped) * math.sqrt(len(values)) / len(kept)
     return _T[min(len(kept) - 3, len(_T) - 1)] * error

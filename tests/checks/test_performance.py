@@ -5,7 +5,7 @@ import pytest
 from sparkctl import checks
 from sparkctl.checks import ChecksConfig, Evidence, judge, measure_baseline
 from sparkctl.checks.evidence import Effort
-from sparkctl.checks.intervals import Timing
+from sparkctl.checks.intervals import QUANTITIES, Timing, figure
 from sparkctl.checks.probes import speed
 from sparkctl.checks.probes.speed import SpeedSample
 from sparkctl.checks.session import Scope
@@ -147,6 +147,7 @@ def test_a_figure_is_shown_with_its_interval():
         ({"sampled": series(1 / 1.03)}, "fail"),
         ({"sampled": series(1 / 1.08, WILD)}, "fail"),
         ({"sampled": series(1 / 1.5), "workload": series()}, "fail"),
+        ({"sampled": series(1 / 40, [1])}, "fail"),
         ({}, "fail"),
     ],
 )
@@ -156,6 +157,11 @@ def test_min_speedup_demands_a_gain_that_is_shown(after, expected):
         standing(speed.judge_speedup(scope, after, {"sampled": series(), "workload": series()}))
         == expected
     )
+
+
+def test_one_stall_in_two_rounds_shows_no_change():
+    found = figure(QUANTITIES["sampled"], [series(1, [40, 1])], [series(1, [1, 1])])
+    assert found.low < 0 < found.high
 
 
 def test_a_baseline_can_show_by_itself_that_it_is_too_noisy():

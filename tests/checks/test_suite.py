@@ -279,5 +279,5 @@ def test_no_request_is_given_more_time_than_the_budget_has_left(server):
     config = ChecksConfig(budget=2, performance=bench.PATIENT, health={"request_timeout": 1000})
     checks.measure(Timed(server.serve(TOKEN_SECONDS=0.01), lambda *_: None), config)
     probing = [end - began[0] for end in ends if end - began[0] < 500]
-    assert len(began) == 6
+    assert len(began) == 7
     assert 0 < max(probing) < 2.5

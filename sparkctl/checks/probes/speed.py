@@ -67,8 +67,9 @@ def measure(session: Session, before: SpeedSample | None) -> SpeedSample:
     )
     if not any(session.scope.has(quantity.probe) for quantity in QUANTITIES.values()):
         return sample
-    suitable = _sizes(session)  # which also warms the server up
+    suitable = _sizes(session)  # which also warms the greedy paths up
     sizes = before.sizes if before and before.sizes else suitable
+    _warm_the_sampler_up(session, sizes)
     timings: dict[str, tuple[Timing, ...]] = {}
     fewest = session.config.performance.samples
     for index in range(max(map(len, old.values()), default=max(fewest, MOST_ROUNDS))):
@@ -96,6 +97,15 @@ def _sizes(session: Session) -> Sizes:
         new_tokens=within(seconds / pace.step, 8, min(256, longest // 4)),
         width=session.width,
     )
+
+
+def _warm_the_sampler_up(session: Session, sizes: Sizes) -> None:
+    """vLLM compiles a kernel for the first sampled batch, which takes a GPU 7 to 15 s."""
+    if session.client.task == "generate" and session.may_sample and not session.scope.light:
+        began, length = time.monotonic(), within(0.2 / session.pace.step, 2, sizes.new_tokens)
+        requests = [session.timed(8, length, n, greedy=False) for n in range(sizes.width)]
+        session.client.replay(requests, sizes.width)
+        session.aim += time.monotonic() - began
 
 
 def _round(session: Session, sizes: Sizes, index: int) -> Iterator[tuple[str, Timing]]:
@@ -291,10 +301,14 @@ def _judge_figure(
         1 / max(1 - config.max_acceptance_loss, 1e-9) if key == "drafts" else config.max_slowdown
     )
     verdict = _conclude(quantity.probe, found, max(limit, least_noticeable(before)), drift)
-    # Of one or two rounds, a single stall can make any figure.
-    doubtful = verdict.blocking and min(len(before), len(after)) < 3
+    doubtful = verdict.blocking and not _are_enough(before, after)
     verdict = verdict.but(provisional=True) if doubtful else verdict
     return verdict.showing({number: found.candidate}, found.row)
+
+
+def _are_enough(before: Sequence[Timing], after: Sequence[Timing]) -> bool:
+    """Of one or two rounds, a single stall can make any figure."""
+    return min(len(before), len(after)) >= 3
 
 
 def _conclude(probe: str, found: Figure, limit: float, drift: float) -> Verdict:
@@ -314,13 +328,14 @@ def _conclude(probe: str, found: Figure, limit: float, drift: float) -> Verdict:
 def judge_speedup(scope: Scope, after: Timings, before: Timings) -> Verdict:
     """With a workload, its throughput must gain. Otherwise any rate of decoding may."""
     wanted = scope.config.performance.min_speedup or 1
-    keys = [key for key in _GAINS if after.get(key) and before.get(key)]
+    keys = ["workload"] if after.get("workload") and before.get("workload") else _GAINS
     figures = [
         figure(QUANTITIES[key], [before[key]], [after[key]], DRIFT if scope.stored else 1)
-        for key in (["workload"] if "workload" in keys else keys)
+        for key in keys
+        if _are_enough(before.get(key, ()), after.get(key, ()))
     ]
     if not figures:
-        return failed(SPEEDUP, "min_speedup is set, but there are no timings to compare")
+        return failed(SPEEDUP, "min_speedup is set, but there are too few timings to compare")
     gains = [each for each in figures if each.slowdowns[1] <= 1 / wanted and each.slowdowns[2] < 1]
     best = min(gains or figures, key=lambda each: each.slowdowns[1])
     if gains:

@@ -98,8 +98,12 @@ def measure_long(session: Session, before: LongSample | None) -> LongSample:
         try:
             first = client.replay([long, *beside], 4, watch=True)
             recalled = first.answers[0].require()
-            request = greedy(continuing, sample.new_tokens, logprobs=2, cache_salt=salt)
-            second = client.replay([request], watch=True).require()
+            # Logprobs take another path through the sampler, so they are not asked of it.
+            timed = greedy(continuing, sample.new_tokens, cache_salt=salt)
+            second = client.replay([timed], watch=True).require()
+            if not timings:
+                asked = greedy(continuing, 8, logprobs=2, cache_salt=salt)
+                continued = Utterance.of(client.send(asked.path, asked.body))
         except OutOfTime:
             if not timings:
                 raise
@@ -116,7 +120,7 @@ def measure_long(session: Session, before: LongSample | None) -> LongSample:
         found = {
             "prompt_tokens": recalled.prompt_tokens,
             "recalled": Utterance.of(recalled),
-            "continued": Utterance.of(second.answers[0]),
+            "continued": continued,
             "results": (*sample.results, overlap),
         }
         sample = sample.model_copy(update=found)
@@ -137,8 +141,8 @@ def _sized(session: Session, before: LongSample | None) -> LongSample:
         _LONG_PROMPT,
         0.97 * (client.max_length - new_tokens) - 32,
         capacity * (0.25 if session.has_other_clients else 0.9),
-        # Attention costs more in a long prompt, and without a cache it is read twice.
-        session.seconds_left() / session.pace.prefill / (3 if metrics.caching_is_off else 1.5),
+        # Attention costs more in a long prompt, and without a cache it is read three times.
+        session.seconds_left() / session.pace.prefill / (4.5 if metrics.caching_is_off else 1.5),
     )
     density = len(texts.PASSAGE) / len(session.filler)
     return LongSample(characters=max(int(tokens * density) - 160, 0), new_tokens=new_tokens)

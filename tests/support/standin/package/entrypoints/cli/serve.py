@@ -30,6 +30,7 @@ def add_flags(parser):
     parser.add_argument("--api-key", default=os.environ.get("VLLM_API_KEY"))
     parser.add_argument("--ssl-certfile")
     parser.add_argument("--headless", action="store_true")
+    parser.add_argument("--master-port")
     for of_a_rank in ("--nnodes", "--node-rank", "--master-addr"):
         parser.add_argument(of_a_rank)
     parser.add_argument("--block-size", type=int, default=16)
