@@ -25,7 +25,8 @@ from tests.support.standin import CACHE, edit, write_patchset
 
 Document = dict[str, Any]
 SELF_COMPARISONS, FEWEST_SAME = 20, 19
-SHORT = {"budget": 30, "output": False}
+SHORT = {"budget": 20, "prefix_cache": False, "output": False}
+SHORT |= {"performance": {"long_context": False, "memory": False}}
 HITS = {"performance": False, "output": False}
 
 

@@ -172,15 +172,15 @@ def collect(
     if not stages:
         return evidence
     end = time.monotonic() + scope.config.budget
-    session, shares = Session(client, scope), sum(each.share for each in stages)
+    session, shares = Session(client, scope), [_share(scope, each) for each in stages]
     for index, stage in enumerate(stages):
         if stage.heavy and has_failed(evidence):
             break
         client.server.progress(f"probing {stage.title} ({index + 1} of {len(stages)})")
         began = time.monotonic()
-        later = sum(each.share for each in stages[index + 1 :])
-        session.aim = began + _MARGIN * (end - began) * stage.share / (stage.share + later)
-        client.deadline = end - _RESERVE * scope.config.budget * later / shares
+        share, later = shares[index], sum(shares[index + 1 :])
+        session.aim = began + _MARGIN * (end - began) * share / (share + later)
+        client.deadline = end - _RESERVE * scope.config.budget * later / sum(shares)
         sample, failure = _attempt(session, stage, getattr(like, stage.field, None), stages)
         client.deadline = float("inf")
         if client.troubled and (breakdown := _breakdown(client, watched)):
@@ -199,6 +199,12 @@ def collect(
 
 def _stages(scope: Scope, task: str) -> list[Stage]:
     return [each for each in STAGES if task in each.tasks and any(map(scope.has, each.probes))]
+
+
+def _share(scope: Scope, stage: Stage) -> float:
+    """Whoever asks for more rounds of timing, as `compare` does, gets the time for them."""
+    rounds = scope.config.performance.samples if stage.field == "performance" else 0
+    return max(stage.share, rounds)
 
 
 def _attempt(
