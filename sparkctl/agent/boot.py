@@ -13,7 +13,8 @@ from typing import Literal
 from . import durable, procfs
 from .errors import AgentError
 from .hashing import digest
-from .services.systemctl import TIMEOUT, Systemctl, is_lingering
+from .services.logind import is_lingering
+from .services.systemctl import TIMEOUT, Systemctl
 from .settings import SystemdSettings
 from .store import locked
 

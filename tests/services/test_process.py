@@ -5,12 +5,14 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 
 import pytest
 
 from sparkctl.agent import procfs
 from sparkctl.agent.errors import AgentError
-from sparkctl.agent.services import jobs, make_service
+from sparkctl.agent.messages import CommandResult
+from sparkctl.agent.services import jobs, logind, make_service
 from sparkctl.agent.services.launcher import Launcher
 from sparkctl.agent.services.logs import Mark
 from sparkctl.agent.settings import CommandSettings, Launch, ProcessSettings
@@ -33,6 +35,26 @@ def finished(service):
 def printed_process(service):
     service.start()
     return procfs.find(int(eventually(lambda: service.log_tail(1))[0]))
+
+
+@pytest.mark.parametrize(
+    ("uid", "settings", "is_refused"),
+    [
+        (65534, ["b true", "as 0", "as 0"], True),
+        (65534, ["b false", "as 0", "as 0"], False),
+        (65534, ["b true", "as 0", 'as 1 "nobody"'], False),
+        (65534, ["b false", 'as 1 "nobody"', "as 0"], True),
+        (0, ["b true", "as 0", "as 0"], False),
+    ],
+)
+def test_a_server_that_would_end_at_logout_is_refused(
+    process_service, tmp_path, monkeypatch, uid, settings, is_refused
+):
+    (tmp_path / "cgroup").write_text(f"0::/user.slice/user-{uid}.slice/session-7.scope\n")
+    monkeypatch.setattr(logind, "_OWN_GROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr(logind, "run", lambda *_: CommandResult(0, "\n".join(settings)))
+    with pytest.raises(AgentError, match="KillExcludeUsers") if is_refused else nullcontext():
+        process_service().check()
 
 
 def test_a_host_may_have_no_service(folder):

@@ -10,14 +10,12 @@ from pathlib import Path
 from .. import procfs
 from ..errors import AgentError
 from ..procfs import Process
-from ..services import ports
+from ..services import logind, ports
 from ..services.jobs import MARKER
-from ..shell import run
 from . import commandline, environment, launchers
 from .findings import Folder, Machine, Server
 
 _DEFAULT_PORT = 8000
-_LOGIND = ["org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"]
 
 
 def examine(folders: Sequence[str]) -> Machine:
@@ -25,7 +23,7 @@ def examine(folders: Sequence[str]) -> Machine:
         user=procfs.user_name(os.geteuid()),
         python=sys.executable,
         python_version="{}.{}.{}".format(*sys.version_info),
-        kills_at_logout=_kills_at_logout(),
+        kills_at_logout=logind.kills_at_logout(),
         folders=[_folder(Path(each).expanduser().absolute()) for each in folders],
         servers=find_servers(),
     )
@@ -36,13 +34,6 @@ def _folder(path: Path) -> Folder:
     nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
     writable = nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
     return Folder(str(path), writable, shutil.disk_usage(nearest).free)
-
-
-def _kills_at_logout() -> bool:
-    if not os.path.isdir("/run/systemd/system"):
-        return False
-    answer = run(["busctl", "get-property", *_LOGIND, "KillUserProcesses"], 30)
-    return answer.output.strip() == "b true"
 
 
 def find_servers() -> list[Server]:

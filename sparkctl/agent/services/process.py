@@ -14,7 +14,7 @@ from .. import procfs
 from ..errors import AgentError
 from ..messages import ServiceStatus
 from ..settings import Launch, ManagedSettings, ProcessSettings, RestartSettings
-from . import memory
+from . import logind, memory
 from .base import Service
 from .jobs import Job, Start, as_really_run, environment
 from .ports import Port
@@ -45,6 +45,11 @@ class DetachedProcess(Service, Generic[Settings]):
 
     def check(self) -> None:
         memory.check_room(self._settings)
+        if logind.kills_at_logout():
+            raise AgentError(
+                "logind would end the server as soon as sparkctl logs out. Add this user to "
+                "KillExcludeUsers in /etc/systemd/logind.conf, and restart systemd-logind."
+            )
 
     def restart_obstacles(self) -> list[str]:
         start = self._job.latest()

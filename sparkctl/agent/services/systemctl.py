@@ -6,16 +6,13 @@ import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from .. import procfs
 from ..errors import AgentError
 from ..messages import CommandResult
 from ..settings import SystemdSettings
 from ..shell import run
 
 TIMEOUT = 60
-_LINGERING = Path("/var/lib/systemd/linger")
 _PROPERTIES = (
     "LoadState,ActiveState,SubState,Job,Result,InvocationID,NRestarts,ControlGroup,StandardOutput,"
     "ExecMainCode,ExecMainStatus,ExecMainStartTimestampMonotonic,InactiveExitTimestampMonotonic,Id"
@@ -139,11 +136,6 @@ class Systemctl:
         cause = "no answer in time" if result.exit_code is None else result.output.strip()
         scope = " --user" if self.is_user else ""
         raise AgentError(f"`systemctl{scope} {verb} {self.unit}` failed: {cause}")
-
-
-def is_lingering() -> bool:
-    """Whether this user's own units run without a login."""
-    return (_LINGERING / procfs.user_name(os.geteuid())).exists()
 
 
 def _properties(shown: str) -> dict[str, str]:

@@ -16,12 +16,13 @@ from ..shell import run
 from . import memory
 from .base import Service
 from .journal import Journal
+from .logind import is_lingering
 from .logs import LogFile, Mark
 from .ports import Port
 from .server_processes import examined
 from .start_line import StartLine, is_gone, refuse_play_keys
 from .stopping import KILL_TIMEOUT, wait_until
-from .systemctl import TIMEOUT, Systemctl, UnitDefinition, UnitState, is_lingering
+from .systemctl import TIMEOUT, Systemctl, UnitDefinition, UnitState
 from .weights import missing_weights
 
 _QUEUE_TIMEOUT = 180
