@@ -94,7 +94,12 @@ class ModelRecipe(Layer):
     hardware_opt_in_features: dict[str, list[str]] = {}
     dependencies: list[Dependency] = []
     compatible_strategies: list[str] = ["multi_node_tp"]
+    strategy_hardware: dict[str, dict[str, str]] = {}
     strategy_overrides: dict[str, Layer] = {}
+
+    def offers(self, strategy: str) -> bool:
+        verdict = _first(self.strategy_hardware.get(strategy, {}), (_SPARK, *_FAMILY, "default"))
+        return verdict != "unsupported" if verdict else strategy in self.compatible_strategies
 
 
 def is_vllm_recipe(data: Mapping[str, Any]) -> bool:
@@ -112,7 +117,7 @@ def read_vllm_recipe(path: Path, data: dict[str, Any], settings: Mapping[str, st
     _choose(path, "variant", [name], variants)
     variant = variants[name]
     draft = PlayDraft(origin=path.name, image=_image(recipe, variant))
-    if "multi_node_tp" in recipe.compatible_strategies:
+    if recipe.offers("multi_node_tp"):
         draft.nodes = variant.sparks
     elif variant.sparks > 1:
         draft.notes.append(

@@ -240,6 +240,9 @@ def test_a_model_that_its_recipe_keeps_on_one_host_is_not_spread(adopter):
     recipe = VLLM_RECIPE + "compatible_strategies: [single_node_tp]"
     assert adopter.play(recipe, "--set=variant=default")["args"]["tensor-parallel-size"] == 1
     assert "needs 200 GB" in adopter.result["notes"][0]
+    recipe += "\nstrategy_hardware: {multi_node_tp: {dgx_spark_gb10: supported}}"
+    play = adopter.play(recipe, "--set=variant=default", "--name=pair")
+    assert play["args"]["tensor-parallel-size"] == 2
 
 
 @pytest.mark.usefixtures("bubblewrap")
