@@ -54,7 +54,9 @@ class Variant(Layer):
 
     @property
     def sparks(self) -> int:
-        return max(1, math.ceil(self.vram_minimum_gb / _SPARK_MEMORY_GB))
+        """A power of two, since vLLM needs a number that divides the model's attention heads."""
+        enough = max(1, math.ceil(self.vram_minimum_gb / _SPARK_MEMORY_GB))
+        return 1 << (enough - 1).bit_length()
 
 
 class Feature(Section):

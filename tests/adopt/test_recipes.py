@@ -236,6 +236,14 @@ def test_its_variant_and_features_can_be_chosen(adopter):
     assert "tool-call-parser" not in args
 
 
+@pytest.mark.parametrize(
+    ("gigabytes", "sparks"), [(128, 1), (256, 2), (298, 4), (512, 4), (600, 8)]
+)
+def test_a_model_is_spread_over_a_power_of_two(adopter, gigabytes, sparks):
+    recipe = VLLM_RECIPE.replace("vram_minimum_gb: 200", f"vram_minimum_gb: {gigabytes}")
+    assert adopter.play(recipe, "--set=variant=default")["args"]["tensor-parallel-size"] == sparks
+
+
 def test_a_model_that_its_recipe_keeps_on_one_host_is_not_spread(adopter):
     recipe = VLLM_RECIPE + "compatible_strategies: [single_node_tp]"
     assert adopter.play(recipe, "--set=variant=default")["args"]["tensor-parallel-size"] == 1
