@@ -57,6 +57,8 @@ def adopt_recipe(
 
 def read_recipe(source: Path, settings: Mapping[str, str]) -> PlayDraft:
     data = parse_yaml(read_text(source), str(source))
+    if data is None:
+        raise BadInput(f"{source} is empty")
     read = next(
         (read for is_its, read in _FORMATS if isinstance(data, dict) and is_its(data)), None
     )

@@ -124,6 +124,11 @@ def test_a_bad_recipe_is_refused_with_its_cause(adopter, text, cause, code):
     assert cause in adopter.refusal(text, expect=code)
 
 
+@pytest.mark.parametrize("text", ["", "# only a comment"])
+def test_an_empty_file_is_called_empty(adopter, text):
+    assert "is empty" in adopter.refusal(text, expect=2)
+
+
 def test_only_the_playbook_of_init_is_replaced(adopter):
     adopter.run("init")
     adopter.play(EUGR)
