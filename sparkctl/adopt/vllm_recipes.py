@@ -119,12 +119,14 @@ def read_vllm_recipe(path: Path, data: dict[str, Any], settings: Mapping[str, st
     _choose(path, "variant", [name], variants)
     variant = variants[name]
     draft = PlayDraft(origin=path.name, image=_image(recipe, variant))
-    if recipe.offers("multi_node_tp"):
-        draft.nodes = variant.sparks
-    elif variant.sparks > 1:
+    if variant.sparks > 1:
+        if recipe.offers("multi_node_tp"):
+            draft.nodes = variant.sparks
+            remedy = f"so it is spread over {draft.nodes}"
+        else:
+            remedy = "and the recipe does not offer tensor parallelism across hosts"
         draft.notes.append(
-            f"{name} needs {variant.vram_minimum_gb:g} GB, which is more than a Spark has, and "
-            "the recipe does not offer tensor parallelism across hosts"
+            f"{name} needs {variant.vram_minimum_gb:g} GB, which is more than a Spark has, {remedy}"
         )
     strategy = "multi_node_tp" if draft.nodes > 1 else "single_node_tp"
     words, env = list(recipe.model.base_args), dict(recipe.model.base_env)

@@ -247,6 +247,7 @@ def test_its_variant_and_features_can_be_chosen(adopter):
 def test_a_model_is_spread_over_a_power_of_two(adopter, gigabytes, sparks):
     recipe = VLLM_RECIPE.replace("vram_minimum_gb: 200", f"vram_minimum_gb: {gigabytes}")
     assert adopter.play(recipe, "--set=variant=default")["args"]["tensor-parallel-size"] == sparks
+    assert (f"spread over {sparks}" in adopter.result["notes"][0]) == (sparks > 1)
 
 
 def test_a_model_that_its_recipe_keeps_on_one_host_is_not_spread(adopter):
