@@ -1,7 +1,8 @@
 """`--vary KEY=A,B`: one key of a release, set to each of several values."""
 
+import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,11 @@ from sparkctl.release.spec import Spec, SpecReader
 _WHOLE = ("image", "model")
 _NAMED = ("packages", "args", "env", "files", "patchsets")
 _KEYS = "A key is image, model, packages.NAME, args.NAME, env.NAME, files.PATH or patchsets.NAME."
+_SPELLING: dict[str, Callable[[str], str]] = {
+    "args": flag_name,
+    "packages": canonicalize_name,
+    "files": posixpath.normpath,
+}
 _SWITCHES = {"true": True, "false": False}
 _USES = {**_SWITCHES, "on": True, "off": False, "yes": True, "no": False}
 
@@ -47,6 +53,10 @@ class Setting:
             raise BadInput(f"--vary {self}: {cause}") from None
         except BadInput as error:
             raise BadInput(f"--vary {self}: {error.message}", error.hint) from None
+        if kind in ("packages", "patchsets"):  # or the key would only be left out
+            for other in {_name_of(kind, entry, project) for entry in written[kind]} - {name}:
+                hint = "Give a version, a wheel, or a requirement such as NAME @ URL."
+                raise BadInput(f"--vary {self} names {other}", hint if kind == "packages" else "")
         if kind == "files" and self.value:
             if len(contents := [*donor.files]) != 1:
                 raise BadInput(f"--vary {self}: that is not one file")
@@ -79,9 +89,9 @@ class Setting:
         if kind == "patchsets":
             is_used = _USES.get(value.lower())
             return f"{name}@{value}" if is_used is None else name * is_used
-        if value.endswith(".whl") or value.startswith(name):
-            return value
-        return f"{name}=={value}" if value[0].isdigit() else name + value
+        if re.match(r"v?\d", value) and package_name(value) != name:
+            return f"{name}=={value}"
+        return name + value if value[0] in "<>=!~[@" else value
 
 
 def parse_variation(text: str) -> list[Setting]:
@@ -93,11 +103,13 @@ def parse_variation(text: str) -> list[Setting]:
     if not ((kind in _WHOLE and not dot) or (kind in _NAMED and name)):
         close = kind not in _NAMED and suggestion(kind, (*_WHOLE, *_NAMED))
         raise BadInput(f"--vary can't set {key!r}", f"{close or ''} {_KEYS}".strip())
-    name = {"args": flag_name(name), "packages": canonicalize_name(name)}.get(kind, name)
+    name = _SPELLING.get(kind, str)(name)
+    if kind == "files" and name.partition("/")[0] in ("", ".", ".."):
+        raise BadInput(f"--vary can't set {key}, which is not a path inside the server's folder")
     settings = [Setting(kind + dot + name, it.strip()) for it in _split_at_commas(values)]
-    if kind in ("args", "env") and any(is_secret(name, each.value) for each in settings):
+    if any(is_secret(name if kind in ("args", "env") else "", each.value) for each in settings):
         hint = "A candidate is named by its values, in every report. Put it in a playbook."
-        raise BadInput(f"--vary can't set {kind}.{name}, which is a secret", hint)
+        raise BadInput(f"--vary can't set {kind}{dot}{name}, which is a secret", hint)
     if kind == "model" and not all(each.value for each in settings):
         raise BadInput(f"--vary {text} has an empty model")
     return [*dict.fromkeys(settings)]

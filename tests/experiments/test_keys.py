@@ -4,6 +4,7 @@ from itertools import combinations
 
 import pytest
 
+from sparkctl.errors import BadInput
 from sparkctl.patching import find_patchset
 from sparkctl.project.selection import Selection, planned_units
 from sparkctl.release.mixing import changes, mixed
@@ -65,6 +66,8 @@ def test_a_mixture_differs_in_just_the_keys_that_were_taken(read):
         ('args.speculative-config={"a": 1, "b": [2, 3]},{}', ['{"a": 1, "b": [2, 3]}', "{}"]),
         (r"env.A=0\,1,", ["0,1", None]),
         ("packages.vLLM=0.32.0,>=0.30", ["vllm==0.32.0", "vllm>=0.30"]),
+        ("packages.vllm=v0.30.0", ["vllm==v0.30.0"]),
+        ("packages.my_own=my_own==2", ["my_own==2"]),
         ("patchsets.no-cache=off", [None]),
         ("image=vllm/vllm-openai:v0.36.0", ["vllm/vllm-openai:v0.36.0"]),
         ("model=org/other", ["org/other"]),
@@ -79,6 +82,22 @@ def test_a_value_of_vary_means_what_it_does_in_the_playbook_written_for_it(
         varied = setting.applied_to(unit.spec, unit.ranks, lab.project)
         assert {k: it.after for k, it in changes(unit.spec, varied).items()} == {setting.key: value}
         assert not changes(varied, read(setting.in_play(play, lab.project)).spec)
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("packages.extra=latest", "names latest"),
+        ("packages.extra=git+https://example.invalid/extra", "names git"),
+        ("packages.extra=extra @ https://me:hunter2@example.invalid/e.whl", "is a secret"),
+        ("files./elsewhere/a.jinja=a.jinja", "not a path inside"),
+        ("files.x/../../a.jinja=a.jinja", "not a path inside"),
+    ],
+)
+def test_a_value_that_would_do_something_else_is_refused(lab, read, text, told):
+    unit = read(OLD)
+    with pytest.raises(BadInput, match=told):
+        parse_variation(text)[0].applied_to(unit.spec, unit.ranks, lab.project)
 
 
 def traceback(*frames, process="EngineCore", error="AttributeError: no such thing"):
