@@ -50,6 +50,8 @@ class _Wanted:
     playbook: Path | None
     specs: Mapping[str, Spec]
     """What that playbook asks, by rank 0's name."""
+    plays: Mapping[str, str]
+    """The `hosts` of the play that asks it."""
     settings: Sequence[Setting]
     varies_committed: bool
 
@@ -175,6 +177,7 @@ class _Contest:
             host=unit.head.name,
             differences=changes(bench.committed, spec),
             playbook=str(wanted.playbook) if written else None,
+            play=wanted.plays.get(unit.head.name),
             settings={each.key: each.value for each in wanted.settings},
             unmeasured=[*changes(spec, wanted.varied(unit, written))] if written else [],
         )
@@ -281,13 +284,14 @@ def _read(
     stems = [path.stem if path else "" for path in paths]
     for path, stem, units in zip(paths, stems, planned, strict=True):
         specs = {unit.ranks[0].name: unit.spec for unit in units if unit.spec}
+        plays = {unit.ranks[0].name: unit.play.pattern for unit in units}
         missing = [it.ranks[0].name for it in assignments if it.ranks[0].name not in specs]
         if missing and not varies_committed:
             raise BadInput(f"{path} has no play for {missing[0]}", "Choose hosts with --hosts.")
         title = str(path) if stems.count(stem) > 1 else stem
         for settings in product(*variations):
             words = [title] * (len(paths) > 1 or not settings) + [*map(str, settings)]
-            wanted.append(_Wanted(" ".join(words), path, specs, settings, varies_committed))
+            wanted.append(_Wanted(" ".join(words), path, specs, plays, settings, varies_committed))
     for unit in assignments:  # so that a bad value is refused before any host is contacted
         bare = Spec(Patches(), {rank.name: rank.launch for rank in unit.ranks})
         for setting in (setting for values in variations for setting in values):

@@ -118,6 +118,8 @@ class Candidate:
     starts: int = 0
     playbook: str | None = None
     """The file that, with `settings`, describes it."""
+    play: str | None = None
+    """The `hosts` of its play in that file."""
     settings: dict[str, str] = field(default_factory=dict)
     """Its values of `--vary`."""
     unmeasured: list[str] = field(default_factory=list)

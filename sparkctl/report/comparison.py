@@ -17,6 +17,7 @@ from sparkctl.checks.verdict import percent
 from sparkctl.deploy.results import Candidate, Reference, Report
 from sparkctl.documents import Table, parse_yaml, read_text
 from sparkctl.errors import Refused
+from sparkctl.project.playbook import Play
 from sparkctl.release.variations import Setting
 from sparkctl.report.summary import Tone
 from sparkctl.text import counted, printable
@@ -117,7 +118,7 @@ def to_markdown(report: Report) -> str:
 
 
 def winner_playbook(report: Report, *, project: Path = Path()) -> str:
-    """The playbook that the winner came from, with its values of `--vary` in each play."""
+    """The playbook that the winner came from, with its values of `--vary` in its play."""
     if not report.winner:
         raise Refused("no candidate is better than what is served, so there is no winner to write")
     winner = report.candidates[report.winner]
@@ -133,7 +134,8 @@ def winner_playbook(report: Report, *, project: Path = Path()) -> str:
     plays = []
     for play in parse_yaml(read_text(path), str(path)):
         play = _plain(play)
-        for key, value in winner.settings.items():
+        is_measured = winner.play in (None, Play.model_validate({"hosts": play["hosts"]}).pattern)
+        for key, value in winner.settings.items() if is_measured else ():
             if key.startswith("files.") and value not in ("", key.removeprefix("files.")):
                 raise Refused(f"the winner is not written: copy {value} to {key.partition('.')[2]}")
             play = Setting(key, value).in_play(play, project)

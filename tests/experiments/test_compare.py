@@ -33,7 +33,7 @@ def test_a_faster_value_wins_and_is_written_out(lab):
     report = json.loads(ended.stdout)
     fast, broken = (report["candidates"][f"env.{TOKEN}={it}"] for it in ("0.004", "-1"))
     assert (fast["verdict"], broken["verdict"], report["starts"]) == ("better", "broken", 3), fast
-    assert "ValueError" in broken["summary"]
+    assert ("ValueError" in broken["summary"], fast["play"]) == (True, "lab")
     figures = {each["name"]: each for each in fast["figures"]}
     rate = figures["decode rate"]
     assert 0 < rate["low"] < rate["change"] < rate["high"]

@@ -117,6 +117,13 @@ def test_the_winners_playbook_keeps_what_was_typed(report, tmp_path):
     ]
 
 
+def test_the_winners_values_stay_out_of_other_plays(report, tmp_path):
+    (tmp_path / "site.yml").write_text("- hosts: big\n- hosts: [lab, desk]\n")
+    report.candidates["best"].play = "lab,desk"
+    other, measured = yaml.safe_load(api.winner_playbook(report))
+    assert (other, measured["args"]) == ({"hosts": "big"}, {"max-num-seqs": 8})
+
+
 def test_no_playbook_is_written_that_was_not_measured(report):
     with pytest.raises(api.Refused, match="no winner"):
         api.winner_playbook(replace(report, winner=None))
