@@ -142,7 +142,8 @@ class _Search:
         else:
             report.culprits = [self._values[found[0]].key]
             who = f"{' or '.join(found)} is the first that fails"
-        report.finding = f"{who}: {_described(self._fault)}"
+        own = [it.summary for it in report.attempts if it.changes == found and it.summary]
+        report.finding = f"{who}: {own[0] if own else _described(self._fault)}"
 
     def _fails(self, subsets: Sequence[Subset]) -> list[bool | None]:
         pairs = [*zip(self._benches, subsets, strict=False)]
@@ -171,7 +172,9 @@ class _Search:
         """Two versions word one fault differently, so along a list only the probe counts."""
         if self._fault is None or failure.check != self._fault.check:
             return False
-        return bool(self._values) or _cause(failure) == _cause(self._fault)
+        part, whole = _cause(failure), _cause(self._fault)
+        # A message may list several faults, such as two conflicts. One of them is enough.
+        return bool(self._values) or (part <= whole and bool(part) == bool(whole))
 
     def _result(self, bench: Bench, subset: Subset, *, anew: bool = False) -> _Result:
         name, unit = "\n".join(subset), bench.unit
@@ -271,14 +274,14 @@ def _is_doubtful(failure: Verdict) -> bool:
     return failure.provisional or failure.outcome == "inconclusive"
 
 
-def _cause(failure: Verdict) -> str:
-    """What tells two faults of one probe apart, without what differs from start to start."""
+def _cause(failure: Verdict) -> set[str]:
+    """The words that tell two faults of one probe apart, but for those that differ by start."""
     cause = ""
     if failure.check in (_REFUSED, "logs"):
         cause = failure.summary
     elif failure.check in (_START, "health") and (found := _EXCEPTION.search(failure.summary)):
         cause = found[0]
-    return _NUMBER.sub("N", cause)
+    return {*re.findall(r"[\w-]+", _NUMBER.sub("N", cause))}
 
 
 def _described(failure: Verdict) -> str:

@@ -67,6 +67,12 @@ def test_a_variable_and_a_patch_set_that_fail_only_together(lab, box):
     assert bisected(lab).culprits == ["patchsets.trap", "env.TRIGGER"]
 
 
+def test_two_that_each_fail_alone_are_not_said_to_fail_only_together(lab, box):
+    one, two = (edit(name, f"vllm/{name}.py", "no such text", "x") for name in ("envs", "logger"))
+    want(lab, one, idle("a"), two)
+    assert bisected(lab).finding.startswith("patchsets.envs fails: conflict: envs can't")
+
+
 def test_a_traceback_names_its_patch_set_and_bisect_tries_that_first(lab, box):
     want(lab, idle("a"), idle("b"), CRASH, idle("c"))
     failed = lab.run("rollout", expect=1).stdout
