@@ -27,6 +27,7 @@ from sparkctl.release.suspects import Suspect, suspects_of
 from sparkctl.release.variations import Setting, parse_variation
 
 _REFUSED, _START = "plan", "start"
+_NO_VALUE = ("the served value",)
 _PROVOKED_BY_OTHERS = ("health", "logs", "metrics", "output.again", "performance.memory")
 """These fail by what the other probes have done to the server."""
 _EXCEPTION = re.compile(r"\b\w*(?:Error|Exception)\b.*?(?= \(while probing|$)", re.DOTALL)
@@ -109,6 +110,12 @@ class _Search:
         if self._values:
             found = first_failing([(key,) for key in self._keys], self._fails, width)
             self._culprits = tuple(self._keys[n] for n in found)
+            others = self._differences.keys() - {self._values[self._keys[0]].key}
+            if found[0] == 0 and others and self._try(first, _NO_VALUE):
+                self._no_answer = SparkctlError(
+                    f"the playbook fails with what is served too: {_described(self._fault)}",
+                    "Its other changes are to blame. Bisect it without --vary.",
+                )
         else:
             suspects = [each.key for each in whole.suspects]
             self._culprits = fewest_failing(self._keys, self._fails, suspects, width)
@@ -205,6 +212,8 @@ class _Search:
 
     def _spec(self, bench: Bench, subset: Subset) -> Spec:
         unit, asked = bench.unit, bench.unit.spec or bench.committed
+        if self._values and subset == _NO_VALUE:
+            return mixed(asked, bench.committed, [self._values[self._keys[0]].key])
         if self._values:
             ranks = [link.target for link in unit.links]
             return self._values[subset[0]].applied_to(asked, ranks, self._run.selection.project)

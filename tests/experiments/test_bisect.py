@@ -1,6 +1,8 @@
 import json
 import signal
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -113,6 +115,14 @@ def test_the_first_bad_one_of_a_list_on_two_units_side_by_side(lab):
     assert report.culprits == ["env.STANDIN_KV_BLOCKS"]
     assert report.finding.startswith("env.STANDIN_KV_BLOCKS=x is the first that fails")
     assert {each.host for each in report.attempts} == {"box1", "box2"}
+
+
+def test_no_value_is_blamed_for_the_playbooks_other_changes(lab, box):
+    want(lab, edit("stale", "vllm/envs.py", "no such text", "x"))
+    chosen = replace(lab.selection, playbook=Path("site"))
+    report = api.bisect(chosen, vary="env.STANDIN_KV_BLOCKS=1000,2000")
+    assert (report.exit_code, report.culprits) == (1, [])
+    assert "fails with what is served too" in report.hosts["box1"].problems[0].message
 
 
 @pytest.mark.slow
