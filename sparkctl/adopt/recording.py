@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
 from sparkctl.agent.host import Host
 from sparkctl.agent.settings import Launch
@@ -53,11 +54,24 @@ def record(
 def _prepare(unit: Unit, running: Mapping[str, Running]) -> dict[str, Transition]:
     unit.connect()
     refuse_unsettled(unit)
+    unit.each(lambda link: _refuse_second_server(unit, link))
     unit.hold()
     launches = _built(unit)
     ways = unit.by_host(lambda it: _transition(unit, it, launches[it.name], running[it.name]))
     refuse_unlike_ranks(ways)
     return ways
+
+
+def _refuse_second_server(unit: Unit, link: Link) -> None:
+    """A host has one release. The server that runs as that would be left with no keeper."""
+    assert unit.spec
+    had, wanted = link.survey.state.release.launch.url, unit.spec.launches[link.name].url
+    is_serving = link.survey.state.committed and link.survey.service.running
+    if is_serving and urlsplit(had).port != urlsplit(wanted).port:
+        raise Refused(
+            f"that name stands for the server at {had}, which sparkctl runs",
+            "Name the machine once more in the inventory, with ansible_host, and adopt that host.",
+        )
 
 
 def _built(unit: Unit) -> Mapping[str, Launch]:

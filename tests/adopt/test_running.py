@@ -179,6 +179,21 @@ def test_a_refusal_leaves_the_project_as_it_was(by_hand, lab):
     assert snapshot(lab.project) == before
 
 
+def test_a_second_server_does_not_take_the_place_of_the_first(by_hand, lab):
+    second = ByHand(lab, "second")
+    by_hand.start()
+    by_hand.adopt()
+    second.start()
+    before = snapshot(lab.project)
+    assert "stands for the server at" in second.adopt("--name=second", expect=1).stderr
+    assert snapshot(lab.project) == before
+    lab.write("inventory/more.yml", {"all": {"hosts": {"twin": second.connection}}})
+    lab.run("adopt", "--hosts=twin", "--name=second", f"--set=port={second.port}")
+    assert [lab.run("plan", it, "--json").outcomes for it in ("site", "second")] == [
+        ["unchanged"]
+    ] * 2
+
+
 def test_the_ranks_of_a_pair_become_a_cluster_with_one_play(by_hand, lab):
     worker, hosts = ByHand(lab, "worker"), {}
     for rank, (name, server) in enumerate({"head": by_hand, "worker": worker}.items()):
