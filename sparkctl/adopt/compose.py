@@ -255,24 +255,16 @@ def _take_volumes(
             if (
                 os.path.isfile(source)
                 and target in draft.values()
-                and _take_file(source, target, draft)
+                and os.path.getsize(source) <= _LARGEST_FILE
+                and draft.take_file(target.lstrip("/"), Path(source).read_bytes())
             ):
+                draft.replace_path(target, target.lstrip("/"))
                 continue
             draft.notes.append(f"each host needs {source}, which lies beside {path.name} here")
         elif not source.startswith(("/", "~")):
             source = _volume_name(source, data, folder)
         mounts[target] = f"{source}:{target}" + ":ro" * ("ro" in mode.split(","))
     draft.mounts += mounts.values()
-
-
-def _take_file(source: str, target: str, draft: PlayDraft) -> bool:
-    """A template or the like goes with the release. A private key stays out of the project."""
-    content = Path(source).read_bytes() if os.path.getsize(source) <= _LARGEST_FILE else None
-    if content is None or b"PRIVATE KEY" in content:
-        return False
-    draft.files[target.lstrip("/")] = content
-    draft.replace_path(target, target.lstrip("/"))
-    return True
 
 
 def _volume_name(name: str, data: Mapping[str, Any], folder: Path) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from sparkctl.adopt import arguments, shell
-from sparkctl.agent.redaction import is_secret
+from sparkctl.agent.redaction import is_secret, secrets_in
 from sparkctl.inventory.references import reference
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL | re.ASCII)
@@ -105,6 +105,15 @@ class PlayDraft:
         if not wanted or not all(map(_is_requirement, wanted)):
             return False
         self.packages += [each for each in wanted if each not in self.packages]
+        return True
+
+    def take_file(self, path: str, content: bytes) -> bool:
+        """Returns whether it goes with the release. One with a secret stays out of the project."""
+        text = " ".join(content.decode(errors="replace").split())
+        if re.search(r"(?i)\.key$|key.*\.pem$", path) or "PRIVATE KEY" in text or secrets_in(text):
+            self.notes.append(f"{path} seems to hold a secret, so it stays where it is")
+            return False
+        self.files[path] = content
         return True
 
     def listen_on(self, address: str, port: str) -> None:

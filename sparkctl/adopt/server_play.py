@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
+import yaml
+
 from sparkctl.adopt import arguments
 from sparkctl.adopt.draft import PlayDraft
 from sparkctl.agent.discovery.findings import ContainerSetup, Reading, Server
 from sparkctl.doctor.suggestions import unit_service
-from sparkctl.documents import decode, parse_yaml
 from sparkctl.errors import Refused
 from sparkctl.importer.capture import listed
 from sparkctl.inventory.references import Secrets
@@ -34,6 +35,20 @@ class Found:
     @property
     def words(self) -> list[str]:
         return arguments.after_program(self.reading.argv) or []
+
+    def setting(self, flag: str) -> str | None:
+        """From its command line, or else from its --config file."""
+        if (given := arguments.value_of(self.words, flag)) is not None:
+            return given
+        path = arguments.value_of(self.words, "--config") or ""
+        try:  # as leniently as vLLM reads it
+            settings = yaml.safe_load(self.reading.named.get(path) or b"")
+        except yaml.YAMLError:
+            raise Refused(f"{self.name}: the server's {path} is no longer valid YAML") from None
+        for name, value in settings.items() if isinstance(settings, dict) else ():
+            if value and arguments.flag_of([f"--{name}"]) == flag:
+                return str(value[0] if isinstance(value, list) else value)
+        return None
 
 
 def grouped_into_servers(found: Sequence[Found]) -> list[list[Found]]:
@@ -78,11 +93,14 @@ def draft_for(ranks: Sequence[Found], secrets: Secrets) -> PlayDraft:
     if options := [word for word in program if re.match(r"-[^mu]", word)]:
         draft.left_out.append(f"Python's own {' '.join(options)}: sparkctl runs `vllm serve`")
     _share_variables(ranks, secrets, draft)
-    draft.model = draft.model or _model_in_config(head)
-    if head.reading.container:
-        _take_container(head, head.reading.container, draft)
-    else:
-        draft.listen_on(head.server.address, str(urlsplit(head.server.url).port))
+    draft.model = draft.model or head.setting("--model")
+    if not draft.model:
+        raise Refused(f"the server on {head.name} names no model in its command line")
+    if not arguments.value_of(head.words, "--api-key"):
+        _keep_key(head, head.setting("--api-key"), secrets)
+    if setup := head.reading.container:
+        _take_container(setup, draft)
+    _take_address(head, setup.network if setup else (), draft)
     _take_relative_paths(head.reading, draft)
     for worker in ranks[1:]:
         own = arguments.without(arguments.split_model(worker.words)[1], arguments.RANK_FLAGS)
@@ -97,9 +115,7 @@ def _keep_units(ranks: Sequence[Found], secrets: Secrets, draft: PlayDraft) -> N
         unit = each.server.unit
         assert unit
         each.variables |= {"vllm_service": unit_service(unit), "vllm_url": each.server.url}
-        key = arguments.value_of(each.words, "--api-key") or each.reading.env.get("VLLM_API_KEY")
-        if key:
-            each.variables["vllm_api_key"] = secrets.hide_args(["--api-key", key])[1]
+        _keep_key(each, each.setting("--api-key") or each.reading.env.get("VLLM_API_KEY"), secrets)
         draft.notes.append(f"{unit.name} goes on starting the server, so its arguments stay there")
 
 
@@ -117,30 +133,30 @@ def _share_variables(ranks: Sequence[Found], secrets: Secrets, draft: PlayDraft)
             each.variables["vllm_env"] = secrets.hide_env(own)
 
 
-def _model_in_config(head: Found) -> str:
-    path = arguments.value_of(head.words, "--config") or ""
-    content = head.reading.named.get(path)
-    settings = parse_yaml(decode(content, path), path) if content else None
-    if not (isinstance(settings, dict) and settings.get("model")):
-        raise Refused(f"the server on {head.name} names no model in its command line")
-    return str(settings["model"])
+def _keep_key(found: Found, key: str | None, secrets: Secrets) -> None:
+    """For the checks, where the play does not have it."""
+    if key:
+        found.variables["vllm_api_key"] = secrets.hide_args(["--api-key", key])[1]
 
 
-def _take_container(head: Found, setup: ContainerSetup, draft: PlayDraft) -> None:
-    draft.image, draft.mounts = setup.image, list(setup.mounts)
-    draft.docker_options = list(setup.options)
-    inside = arguments.value_of(draft.args, "--port") or "8000"
-    outside = str(urlsplit(head.server.url).port)
-    is_published = any(it.endswith(f"{outside}:{inside}/tcp") for it in setup.network)
-    if is_published and outside == inside:
-        draft.docker_options += setup.network
+def _take_address(head: Found, network: Sequence[str], draft: PlayDraft) -> None:
+    inside, outside = head.setting("--port") or "8000", str(urlsplit(head.server.url).port)
+    is_published = any(it.endswith(f"{outside}:{inside}/tcp") for it in network)
+    if not network:
+        address = head.setting("--host") or head.server.address
+        draft.listen_on(address, head.setting("--port") or outside)
+    elif is_published and outside == inside:
+        draft.docker_options += network
         draft.listen_on("0.0.0.0", inside)
     else:
         # sparkctl asks a server at the port in its arguments, so that must be the host's port.
-        is_private = bool(setup.network) and not is_published
-        draft.listen_on("127.0.0.1" if is_private else head.server.address, outside)
-        if setup.network:
-            draft.left_out.append(f"{' '.join(setup.network)}: it will use the host's network")
+        draft.listen_on(head.server.address if is_published else "127.0.0.1", outside)
+        draft.left_out.append(f"{' '.join(network)}: it will use the host's network")
+
+
+def _take_container(setup: ContainerSetup, draft: PlayDraft) -> None:
+    draft.image, draft.mounts = setup.image, list(setup.mounts)
+    draft.docker_options = list(setup.options)
     draft.left_out += [f"the container's {setting}" for setting in setup.not_carried]
     if setup.installs:
         files = counted(len(setup.installs), "file")
@@ -175,11 +191,5 @@ def _take_relative_paths(reading: Reading, draft: PlayDraft) -> None:
             re.search(r"[./]", word) and word in draft.values()
         ):
             continue
-        if (
-            content is None
-            or re.search(r"(?i)\.key$|key.*\.pem$", word)
-            or b"PRIVATE KEY" in content
-        ):
+        if content is None or not draft.take_file(word, content):
             draft.replace_path(word, absolute)
-        else:
-            draft.files[word] = content

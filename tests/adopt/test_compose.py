@@ -119,3 +119,9 @@ def test_a_mounted_file_that_an_argument_names_goes_with_the_release(adopter):
     play = adopter.play(text)
     assert play["files"] == [play["args"]["chat-template"]] == ["t/c.jinja"]
     assert (Path("t/c.jinja").read_text(), play.get("mounts")) == ("{{ messages }}", None)
+
+
+def test_a_mounted_file_with_a_secret_stays_a_mount(adopter):
+    config = adopter.source("recipes/c.yaml", "api-key: swordfish")
+    play = adopter.play(service(command="m --config /c.yaml", volumes="['./c.yaml:/c.yaml']"))
+    assert (play["mounts"], play.get("files")) == ([f"{config}:/c.yaml"], None)

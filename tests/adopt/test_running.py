@@ -35,7 +35,8 @@ class ByHand:
         self.process = None
 
     def start(self, *flags, model="org/model", env=None):
-        words = [model, "--host", "127.0.0.1", "--port", str(self.port), *flags]
+        host = [] if "--config" in flags else ["--host", "127.0.0.1"]
+        words = [model, *host, "--port", str(self.port), *flags]
         self.process = subprocess.Popen(
             [self.install.python, "-m", "vllm", "serve", *words],
             cwd=self.cwd,
@@ -122,6 +123,18 @@ def test_secrets_stay_on_the_host_and_an_unset_one_opens_nothing(by_hand, lab, m
     monkeypatch.setenv("VLLM_API_KEY", "swordfish")
     monkeypatch.setenv("HF_TOKEN", "hunter2")
     assert lab.run("plan", "--json").outcomes == ["unchanged"]
+
+
+def test_a_config_file_keeps_its_address_and_its_secret(by_hand, lab):
+    flag = '    parser.add_argument("--ssl-certfile")\n'
+    both = flag + flag.replace("ssl-certfile", "config")
+    by_hand.edit(standin.edit("c", "vllm/entrypoints/cli/serve.py", flag, both), backup=True)
+    (by_hand.cwd / "c.yaml").write_text("host: 127.0.0.1\napi_key:\n  - swordfish\n")
+    by_hand.start("--config", "c.yaml")
+    assert "VLLM_API_KEY=..." in by_hand.adopt().stdout
+    config = str(by_hand.cwd / "c.yaml")
+    assert by_hand.play()["args"] == {"host": "127.0.0.1", "port": by_hand.port, "config": config}
+    assert not any(b"swordfish" in it.read_bytes() for it in lab.project.rglob("*") if it.is_file())
 
 
 def test_what_was_patched_by_hand_becomes_a_patch_set_that_can_be_taken_out(by_hand, lab):
