@@ -37,8 +37,9 @@ _DOCKER_OPTIONS = {
 }
 # sparkctl does the job of each of these for every container that it runs.
 _ALREADY_DONE = {
-    *("container_name", "restart", "healthcheck", "logging", "runtime", "gpus", "pull_policy"),
-    *("init", "tty", "stdin_open", "expose", "profiles", "network_mode"),
+    *("container_name", "restart", "healthcheck", "logging", "pull_policy"),
+    *("init", "tty", "stdin_open", "expose", "profiles"),
+    *("runtime=nvidia", "gpus=all", "network_mode=host", "network_mode=bridge"),
 }
 _MOST_NESTED = 10
 _LARGEST_FILE = 4 << 20
@@ -287,5 +288,5 @@ def _take_options(service: ComposeService, draft: PlayDraft) -> None:
     for key, value in (service.model_extra or {}).items():
         if key in _DOCKER_OPTIONS:
             draft.docker_options += [f"{_DOCKER_OPTIONS[key]}={each}" for each in _entries(value)]
-        elif key not in _ALREADY_DONE and not key.startswith("x-"):
+        elif not {key, f"{key}={value}"} & _ALREADY_DONE and not key.startswith("x-"):
             draft.left_out.append(f"{key}: a play has no such key")

@@ -64,6 +64,8 @@ def grouped_into_servers(found: Sequence[Found]) -> list[list[Found]]:
                 f"{ranks[0].name} runs rank {ranks[0].server.rank} of a server on {nodes} hosts",
                 "Name them all, once each: --hosts me@spark1,me@spark2",
             )
+        if "--headless" in ranks[0].words:
+            raise Refused(f"{ranks[0].name} runs a headless engine, which answers no requests")
         if len({(bool(each.server.unit), bool(each.server.container)) for each in ranks}) > 1:
             raise Refused(f"the ranks of {ranks[0].name} are not all started in the same way")
         edits = [{(path, edit.new) for path, edit in it.reading.edits.items()} for it in ranks]

@@ -125,3 +125,8 @@ def test_a_mounted_file_with_a_secret_stays_a_mount(adopter):
     config = adopter.source("recipes/c.yaml", "api-key: swordfish")
     play = adopter.play(service(command="m --config /c.yaml", volumes="['./c.yaml:/c.yaml']"))
     assert (play["mounts"], play.get("files")) == ([f"{config}:/c.yaml"], None)
+
+
+def test_another_containers_network_and_a_choice_of_gpus_are_named(adopter):
+    adopter.play(service(command="m", network_mode="service:vpn", gpus="[{device_ids: ['1']}]"))
+    assert [it.partition(":")[0] for it in adopter.result["left_out"]] == ["network_mode", "gpus"]

@@ -16,7 +16,7 @@ from sparkctl.sandbox import processes
 from tests.support import standin
 from tests.support.lab import HEALTH_AND_LOGS, snapshot, wait_for
 
-ENV = {"VLLM_OWN": "1", "MY_OWN": "it's {{ odd }} $HOME", "PYTORCH_ODD": "a:b"}
+ENV = {"VLLM_OWN": "1", "MY_OWN": "it's {{ odd }} $HOME", "PYTORCH_ODD": "a:b", "A_PROMPT": "x"}
 
 
 class ByHand:
@@ -224,6 +224,11 @@ def test_the_ranks_of_a_pair_become_a_cluster_with_one_play(by_hand, lab):
     assert (variables["vllm_cluster"], variables["vllm_rank"]) == ("head", 1)
     assert variables["vllm_env"] == {"NCCL_SOCKET_IFNAME": "link1"}
     assert lab.run("plan", "--json").outcomes == ["unchanged"] * 2
+
+
+def test_a_headless_engine_is_not_made_a_server(by_hand):
+    by_hand.start("--headless")
+    assert "headless engine" in by_hand.adopt(expect=1).stderr
 
 
 def test_a_server_that_imports_a_checkout_is_refused(by_hand):
