@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from sparkctl.agent.settings import Launch, ManagedSettings, Runtime
 from sparkctl.patching import PatchSet
@@ -71,7 +72,7 @@ def _launch(base: Launch, donor: Launch, keys: Collection[str]) -> Launch:
         starter,
         service=service,
         compile_cache="",
-        url=source("service", "args.port", "args.host", "args.ssl-certfile").url,
+        url=_url(base, donor, keys),
         api_key=source("service", "args.api-key", "env.VLLM_API_KEY").api_key,
         model=source("model").model,
         revision=source("model", "args.revision").revision,
@@ -84,6 +85,21 @@ def _launch(base: Launch, donor: Launch, keys: Collection[str]) -> Launch:
     if runtime and base.runtime and runtime == base.runtime.as_asked():
         return replace(launch, runtime=base.runtime, vllm_python=base.vllm_python)
     return replace(launch, runtime=runtime, vllm_python=python)
+
+
+def _url(base: Launch, donor: Launch, keys: Collection[str]) -> str:
+    """Each part follows its flag, or the service where there is no such flag."""
+
+    def is_taken(flag: str) -> bool:
+        return f"args.{flag}" in keys or ("service" in keys and flag not in base.args)
+
+    secure, named, numbered = (
+        urlsplit((donor if is_taken(flag) else base).url)
+        for flag in ("ssl-certfile", "host", "port")
+    )
+    host = named.netloc.removesuffix(f":{named.port}")
+    port = f":{numbered.port}" if numbered.port else ""
+    return named._replace(scheme=secure.scheme, netloc=host + port).geturl()
 
 
 def _runtime(base: Runtime, donor: Runtime, keys: Collection[str], python: str) -> Runtime | None:

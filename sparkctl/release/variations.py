@@ -57,6 +57,9 @@ class Setting:
             for other in {_name_of(kind, entry, project) for entry in written[kind]} - {name}:
                 hint = "Give a version, a wheel, or a requirement such as NAME @ URL."
                 raise BadInput(f"--vary {self} names {other}", hint if kind == "packages" else "")
+        used = [each.name for each in base.patches.patchsets]
+        if kind == "patchsets" and used and name not in used:
+            find_patchset(name, project)  # or a mistyped name would be turned off, to no effect
         if kind == "files" and self.value:
             if len(contents := [*donor.files]) != 1:
                 raise BadInput(f"--vary {self}: that is not one file")

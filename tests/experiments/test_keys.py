@@ -57,6 +57,15 @@ def test_a_mixture_differs_in_just_the_keys_that_were_taken(read):
     assert (whole.patches, whole.launches) == (new.patches, new.launches)
 
 
+def test_a_mixture_is_asked_at_its_own_address(read):
+    old, new = (
+        read(OLD | {"args": {"host": host, "port": port}}).spec
+        for host, port in (("::1", 9000), ("127.0.0.2", 9001))
+    )
+    urls = [mixed(old, new, [key]).launches["box"].url for key in ("args.host", "args.port")]
+    assert urls == ["http://127.0.0.2:9000", "http://[::1]:9001"]
+
+
 @pytest.mark.parametrize("args", [OLD["args"], ["--max_num_seqs=4", "--enforce-eager"]])
 @pytest.mark.parametrize(
     ("text", "values"),
@@ -90,6 +99,7 @@ def test_a_value_of_vary_means_what_it_does_in_the_playbook_written_for_it(
         ("packages.extra=latest", "names latest"),
         ("packages.extra=git+https://example.invalid/extra", "names git"),
         ("packages.extra=extra @ https://me:hunter2@example.invalid/e.whl", "is a secret"),
+        ("patchsets.no-cahce=off", "no-cahce"),
         ("files./elsewhere/a.jinja=a.jinja", "not a path inside"),
         ("files.x/../../a.jinja=a.jinja", "not a path inside"),
     ],
