@@ -216,9 +216,11 @@ def _take_ports(service: ComposeService, draft: PlayDraft) -> None:
     """sparkctl uses the host's network, so the server itself listens where Docker published it."""
     inside = arguments.value_of(draft.args, "--port") or "8000"
     is_on_host = (service.model_extra or {}).get("network_mode") == "host"
-    outside = (
-        (arguments.value_of(draft.args, "--host") or "0.0.0.0", inside) if is_on_host else None
-    )
+    host = arguments.value_of(draft.args, "--host")
+    if is_on_host and not host and arguments.value_of(draft.args, "--config"):
+        host = "127.0.0.1"  # Every address might be more than that file allows.
+        draft.left_out.append("the `host` and `port` in its --config file: put them in `args`")
+    outside = (host or "0.0.0.0", inside) if is_on_host else None
     for entry in [] if is_on_host else service.ports:
         if isinstance(entry, dict):
             address, port, target = (

@@ -127,6 +127,12 @@ def test_a_mounted_file_with_a_secret_stays_a_mount(adopter):
     assert (play["mounts"], play.get("files")) == ([f"{config}:/c.yaml"], None)
 
 
+def test_an_address_that_only_its_config_file_knows_is_not_widened(adopter):
+    play = adopter.play(service(command="m --config /c.yaml", network_mode="host"))
+    assert play["args"]["host"] == "127.0.0.1"
+    assert "--config file" in adopter.left_out
+
+
 def test_another_containers_network_and_a_choice_of_gpus_are_named(adopter):
     adopter.play(service(command="m", network_mode="service:vpn", gpus="[{device_ids: ['1']}]"))
     assert [it.partition(":")[0] for it in adopter.result["left_out"]] == ["network_mode", "gpus"]
