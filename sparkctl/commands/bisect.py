@@ -61,8 +61,8 @@ def bisect_playbook(run: Run, vary: str | None, at_once: int | None) -> None:
         )
         counts = {it: len(values or changes(spec, it.spec or spec)) for it, spec in served.items()}
         if not (fleet.failed or any(counts.values())):
-            hint = "`bisect` tries the changes of a playbook whose rollout was rolled back."
-            fleet.fail(fleet.units[0], Refused("it serves the playbook's release already", hint))
+            hint = "Edit the playbook, or list versions or images with --vary."
+            fleet.fail(fleet.units[0], Refused("the playbook changes no key of its release", hint))
         behind = [] if fleet.failed else [unit for unit, count in counts.items() if count]
         units = behind and like_units(behind, max(counts[behind[0]] - 1, 1), at_once)
         benches = fleet.each(lambda unit: Bench(unit, planner, served[unit]), units)
@@ -103,7 +103,7 @@ class _Search:
         self._told = replace(first.unit.head.report, suspects=[*whole.suspects])
         if not whole.failures:
             self._note(first, self._whole, whole, first.starts)
-            self._no_answer = SparkctlError("nothing to bisect: it passes every check")
+            self._no_answer = SparkctlError("nothing to bisect: no check finds a fault")
             return
         self._fault = whole.failures[0]
         self._note(first, self._whole, whole, first.starts)

@@ -52,7 +52,7 @@ def sentence(report: Report) -> str:
 
 def drift_text(reference: Reference) -> str:
     if not reference.drift:
-        return "The reference was measured once, so drift would not show."
+        return "The reference was not timed twice, so drift would not show."
     most = max(reference.drift, key=lambda each: abs(each.change))
     return (
         f"The reference was measured {reference.measurements} times. From the first to the last, "

@@ -141,11 +141,11 @@ def test_the_first_bad_version_of_vllm_and_no_venv_is_left_but_the_last(lab):
 
 def test_a_playbook_that_works_or_changes_nothing_has_no_culprit(lab, box):
     (host,) = bisected(lab).hosts.values()
-    assert "serves the playbook's release already" in host.problems[0].message
+    assert "changes no key" in host.problems[0].message
     lab.want(marking("alpha"))
     report = bisected(lab)
     assert (report.exit_code, report.culprits, report.starts) == (1, [], 2)
-    assert "passes every check" in report.hosts["box1"].problems[0].message
+    assert "no check finds a fault" in report.hosts["box1"].problems[0].message
 
 
 def test_no_change_is_blamed_for_what_the_committed_release_does_too(lab, box):
