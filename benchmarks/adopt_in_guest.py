@@ -1,6 +1,8 @@
 """Servers that were started without sparkctl: in containers, and by a unit.
 
-pytest -p tests.conftest -p tests.guest.conftest benchmarks/adopt_in_guest.py
+    ./scripts/test benchmarks/adopt_in_guest.py
+
+Each is adopted while it serves, and then gets a release.
 """
 
 import json
@@ -13,7 +15,7 @@ from tests.guest.docker_deployments import SITE
 from tests.support import standin
 from tests.support.guest import BASE_IMAGE
 
-pytestmark = [pytest.mark.guest, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.guest, pytest.mark.timeout(5400)]
 
 TOKEN = "hf_Nobody1MayEverSeeThis"
 

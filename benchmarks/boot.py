@@ -1,6 +1,8 @@
-"""What runs after a power cut: the servers that sparkctl runs, and none that it has stopped.
+"""What runs after a power cut: each server's committed release, and none that was stopped.
 
-It boots the QEMU guest three times. Run it with `pytest benchmarks/boot.py`.
+    ./scripts/test benchmarks/boot.py
+
+It boots the QEMU guest three times.
 """
 
 import pytest
@@ -10,10 +12,8 @@ from tests.guest.deployment import Deployment
 from tests.guest.docker_deployments import FirstProcess
 from tests.guest.venv_deployments import SudoUnit
 from tests.support import standin
-from tests.support.guest import guest  # noqa: F401 - a fixture
 
-pytest_plugins = ["tests.guest.conftest"]
-pytestmark = pytest.mark.timeout(1800)
+pytestmark = [pytest.mark.guest, pytest.mark.timeout(5400)]
 
 
 class ByUserUnit(Deployment):
@@ -59,16 +59,25 @@ class ByCron(ByUserUnit):
         assert left == "@yearly true\n"
 
 
-def test_a_server_that_sparkctl_runs_comes_back_as_committed(deploy, guest):  # noqa: F811
-    servers = [deploy(kind) for kind in (ByUserUnit, ByCron, BySystemUnit)]
-    assert all(server.has_boot_entry() for server in servers)
-    servers[-1].abandon_rollout("omega")
+def test_every_server_comes_back_as_committed(deploy, guest):
+    """The unit has no boot gate, so it first starts on the files that nobody has confirmed."""
+    ours = [deploy(kind) for kind in (ByUserUnit, ByCron, BySystemUnit)]
+    assert all(server.has_boot_entry() for server in ours)
+    unit, container = deploy(SudoUnit), deploy(FirstProcess)
+    guest.run("sync")
+    for server in (ours[-1], unit, container):
+        server.configure(vllm_boot=True)
+        server.abandon_rollout("omega")
     guest.power_cut()
     guest.power_on()
-    assert [server.marks() for server in servers] == [{"alpha"}] * 3
+    for server in (ours[-1], unit, container):
+        server.wait_until_undone()
+    assert [server.marks() for server in ours] == [{"alpha"}] * 3
+    assert unit.marks() == container.marks() == {"stock"}
+    assert container.inspect()["HostConfig"]["RestartPolicy"]["Name"] == "always"
 
 
-def test_a_stopped_unit_and_container_stay_down(deploy, guest):  # noqa: F811
+def test_a_stopped_unit_and_container_stay_down(deploy, guest):
     unit, container = servers = deploy(SudoUnit), deploy(FirstProcess)
     for server in servers:
         server.want()
@@ -83,7 +92,7 @@ def test_a_stopped_unit_and_container_stay_down(deploy, guest):  # noqa: F811
     assert container.inspect()["HostConfig"]["RestartPolicy"]["Name"] == "always"
 
 
-def test_a_unit_with_a_new_drop_in_is_not_stopped(deploy, guest):  # noqa: F811
+def test_a_unit_with_a_new_drop_in_is_not_stopped(deploy, guest):
     unit = deploy(SudoUnit)
     before, drop_in = unit.served()["pid"], f"{unit.unit_file}.d/typo.conf"
     guest.write(drop_in, "[Service]\nExecStart=\nExecStart=/no/such/vllm\n")

@@ -2,27 +2,23 @@
 
     ./scripts/test benchmarks/images.py
 
-It takes the QEMU guest about ten minutes. The tests tell one story, in order.
+The tests tell one story, in order.
 """
 
 import json
 
 import pytest
 
-from tests.guest.conftest import deploy  # noqa: F401 - a fixture
 from tests.guest.deployment import Deployment
 from tests.guest.docker_deployments import SITE
 from tests.guest.image_deployment import ALPHA, BROKEN, NEW, OLD, WHEEL, FromRegistry
-from tests.support.guest import (
-    BASE_IMAGE,
-    guest,  # noqa: F401 - a fixture
-)
+from tests.support.guest import BASE_IMAGE
 
-pytestmark = [pytest.mark.guest, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.guest, pytest.mark.timeout(5400)]
 
 
 @pytest.fixture
-def host(deploy):  # noqa: F811
+def host(deploy):
     host = deploy(FromRegistry)
     host.want(ALPHA, packages=[WHEEL])
     return host
@@ -65,6 +61,8 @@ def test_the_committed_release_comes_back_after_a_power_cut_in_mid_rollout(upgra
     upgraded.guest.power_cut()
     upgraded.guest.power_on()
     assert upgraded.serves() == (NEW, {"alpha"})
+    # This one is for the rollout that was cut short, which the host has undone by itself.
+    assert "so it stays" in upgraded.sparkctl("rollback")
 
 
 def test_a_rollback_needs_no_registry_and_outlasts_a_reboot(upgraded):
@@ -93,7 +91,7 @@ class TwoEngines(Deployment):
         }
 
 
-def test_an_image_that_only_one_host_has_is_copied_unless_it_cannot_run(guest, tmp_path):  # noqa: F811
+def test_an_image_that_only_one_host_has_is_copied_unless_it_cannot_run(guest, tmp_path):
     """Neither has a Python, which keeps them small. One is larger than a piece of a copy."""
     pair = TwoEngines(guest, tmp_path, port=None)
     pair.configure()

@@ -12,7 +12,7 @@ def deploy(guest, tmp_path_factory):
 
     def deploy(kind):
         if kind not in made:
-            made[kind] = kind(guest, tmp_path_factory.mktemp(kind.__name__), _free_port(guest))
+            made[kind] = kind(guest, tmp_path_factory.mktemp(kind.__name__), free_port(guest))
             made[kind].set_up()
             made[kind].served()
         return made[kind]
@@ -22,7 +22,7 @@ def deploy(guest, tmp_path_factory):
         deployment.tear_down()
 
 
-def _free_port(guest):
+def free_port(guest):
     """Claimed by making its folder, as several test runs may share a guest."""
     claims = (
         port for port in _ports if not guest.run(f"mkdir /srv/vllm-{port}", check=False).returncode

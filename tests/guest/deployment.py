@@ -134,6 +134,13 @@ class Deployment:
             finally:
                 controller.kill()
 
+    def wait_until_undone(self, timeout=900):
+        """By the host itself: this only reads its state."""
+        deadline, state = time.monotonic() + timeout, f"cat {self.folder}/*/*/state.json"
+        while json.loads(self.guest.run(state).stdout)["pending"]:
+            assert time.monotonic() < deadline, f"{self.name} still has a change pending"
+            time.sleep(5)
+
     def shell(self, script, **options):
         return self.guest.run(f"cd {self.folder} && {script}", user=self.user, **options).stdout
 
@@ -146,7 +153,7 @@ class Deployment:
         body = answer.partition("\r\n\r\n")[2]
         return json.loads(body) if body else None
 
-    def served(self, timeout=240):
+    def served(self, timeout=600):
         """The same, once the server answers."""
         deadline = time.monotonic() + timeout
         while not (loaded := self.loaded()):
@@ -160,4 +167,4 @@ class Deployment:
 
     def _write(self, path, document):
         (self.project / path).parent.mkdir(exist_ok=True)
-        (self.project / path).write_text(yaml.safe_dump(document))
+        (self.project / path).write_text(yaml.safe_dump(document, sort_keys=False))
