@@ -9,7 +9,7 @@ from sparkctl.deploy.deployment import CheckFailed
 from sparkctl.deploy.fleet import fleet_of
 from sparkctl.deploy.link import Link
 from sparkctl.deploy.planning import refuse_other_server
-from sparkctl.deploy.recovery import Recovery, Stuck
+from sparkctl.deploy.recovery import Recovery, Stuck, stop_restart_loop
 from sparkctl.deploy.run import Run
 from sparkctl.deploy.server import running_server
 from sparkctl.deploy.unit import Unit
@@ -58,6 +58,8 @@ def _start(unit: Unit) -> None:
         verdict = checks.await_health(server, unit.play.checks, replaces=None if was_up else former)
         unit.record(verdict)
         if verdict.blocking:
+            if not was_up:
+                stop_restart_loop(unit, server)
             raise CheckFailed.of(verdict)
         unit.rejoin_balancer()
     except SparkctlError as error:

@@ -112,13 +112,18 @@ def undo(unit: Unit) -> tuple[bool, list[RankError]]:
     return is_touched and was_running, conflicts
 
 
+def stop_restart_loop(unit: Unit, server: UnitServer) -> None:
+    """After a start that failed, since such a loop can hang the machine."""
+    if any(status.restarts for status in server.status().values()):
+        unit.each(lambda link: link.call(Host.stop))
+
+
 def await_return(unit: Unit, server: UnitServer) -> Verdict:
     """Wait until the restored server serves."""
     unit.begin("undo", "waiting for the restored server")
     verdict = await_health(server, unit.play.checks, replaces={})
     if verdict.blocking:
-        if any(status.restarts for status in server.status().values()):
-            unit.each(lambda link: link.call(Host.stop))  # a restart loop can hang the machine
+        stop_restart_loop(unit, server)
         message = f"the former release did not come back: {verdict.summary}"
         raise SparkctlError(message, verdict.hint)
     return verdict

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from sparkctl.agent.services import make_service
+from sparkctl.agent.services import jobs, make_service
 from sparkctl.agent.settings import CommandSettings, Launch, ProcessSettings
 from tests.services.waiting import eventually
 from tests.support import standin
@@ -79,3 +79,16 @@ def test_a_rollout_into_a_loop_is_undone(lab):
     assert lab.run("rollout", "--yes", "--json", expect=1).outcomes == ["rolled-back"]
     assert box.marks() == {"alpha"}
     assert len(tally.read_text()) - 2 <= 3
+
+
+def test_a_start_into_a_loop_is_stopped(lab):
+    box = lab.add()
+    service, broken = box.variables["vllm_service"], box.folder / "broken"
+    loop = f"while :; do {service['command']}; sleep 0.5; done"
+    service["command"] = f"[ -e {broken} ] && export STANDIN_CRASH=1; {loop}"
+    lab.write_inventory()
+    lab.serve()
+    lab.run("stop")
+    broken.touch()
+    lab.run("start", expect=3)
+    assert not jobs.Job(box.state_folder).runs()
