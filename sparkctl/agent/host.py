@@ -148,10 +148,16 @@ class Host:
         return self._service().log_tail(lines)
 
     def http(
-        self, path: str, body: bytes | None, headers: Mapping[str, str], timeout: float
+        self,
+        path: str,
+        body: bytes | None,
+        headers: Mapping[str, str],
+        timeout: float,
+        ca_file: str | None = None,
     ) -> HttpReply:
-        launch = self._transaction.current().launch
-        return web.request(launch.url + path, body, headers, timeout, self._ca_file(launch))
+        """`ca_file` is that of the release which is asked. The inventory's is trusted too."""
+        url = self._transaction.current().launch.url + path
+        return web.request(url, body, headers, timeout, self._store.today.ca_file, ca_file)
 
     def replay(
         self,
@@ -162,9 +168,10 @@ class Host:
         timeout: float,
     ) -> Replay:
         launch = self._transaction.current().launch
+        trusted = self._store.today.ca_file, launch.ca_file
 
         def send(path: str, body: bytes | None, seconds: float) -> HttpReply:
-            return web.request(launch.url + path, body, headers, seconds, self._ca_file(launch))
+            return web.request(launch.url + path, body, headers, seconds, *trusted)
 
         return replay(send, calls, width, timeout, watch)
 
@@ -417,9 +424,6 @@ class Host:
     def _renew_site(self) -> None:
         if self._store.phase() in ("swapped", "prepared"):
             self._site(self._transaction.current().launch).renew(self._leases.check(self._claim))
-
-    def _ca_file(self, launch: Launch) -> str | None:
-        return self._store.today.ca_file or launch.ca_file
 
     def _arrange_boot(self, former: Launch | None = None) -> list[str]:
         return supervisor.arrange(self._transaction, self._bundle, former) if self._bundle else []

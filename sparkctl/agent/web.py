@@ -22,12 +22,13 @@ def request(
     headers: Mapping[str, str],
     timeout: float,
     ca_file: str | None = None,
+    former_ca_file: str | None = None,
 ) -> HttpReply:
     """Takes no proxy and follows no redirect, so the API key goes nowhere else."""
     parts = urlsplit(url)
     secure = parts.scheme == "https"
     try:
-        trust = _trust(ca_file) if secure else None
+        trust = _trust(ca_file, former_ca_file) if secure else None
     except OSError as error:
         cause = f"vllm_ca_file, {ca_file}, can't be used on the host: {error.strerror}"
         return HttpReply(0, error=cause, misconfigured=True)
@@ -73,12 +74,16 @@ def request(
     )
 
 
-@lru_cache(maxsize=2)
-def _trust(ca_file: str | None) -> ssl.SSLContext:
-    if ca_file is None:
-        return ssl.create_default_context()
+@lru_cache(maxsize=4)
+def _trust(ca_file: str | None, former: str | None = None) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(os.path.expanduser(ca_file))
+    if ca_file:
+        context.load_verify_locations(os.path.expanduser(ca_file))
+    else:
+        context.load_default_certs()
+    if former:
+        with suppress(OSError):  # it may be gone, now that the inventory names another
+            context.load_verify_locations(os.path.expanduser(former))
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the server's own certificate will do
     return context
 

@@ -155,7 +155,7 @@ def _is_healthy(link: Link) -> bool | None:
         return None
     if launch.service and (service.foreign or not service.running):
         return False
-    return link.call(Host.http, "/health", None, {}, timeout=_HEALTH_TIMEOUT).status == 200
+    return link.call(Host.http, "/health", None, {}, _HEALTH_TIMEOUT, launch.ca_file).status == 200
 
 
 # history

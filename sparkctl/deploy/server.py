@@ -31,7 +31,15 @@ class UnitServer:
         head, headers = self._unit.head, self._headers()
         data = None if body is None else json.dumps(body).encode()
         self._poll()
-        return head.call_until(self._poll, Host.http, path, data, headers, timeout=timeout)
+        return head.call_until(
+            self._poll,
+            Host.http,
+            path,
+            data,
+            headers,
+            timeout=timeout,
+            ca_file=self._launch.ca_file,
+        )
 
     def replay(self, calls: Sequence[Call], *, width: int, watch: bool, timeout: float) -> Replay:
         head, headers = self._unit.head, self._headers()

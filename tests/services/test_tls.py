@@ -96,3 +96,15 @@ def test_a_rollout_is_refused_until_the_inventory_names_the_certificate(lab, tmp
     lab.want(standin.marking("bravo"))
     assert "vllm_ca_file" in lab.run("rollout", "--yes", "--json", expect=Exit.REFUSED).stdout
     assert start.is_leader_alive()
+
+
+def test_a_new_certificate_is_rolled_out_and_back(lab, tmp_path):
+    box = lab.add()
+    box.variables["vllm_url"] = f"https://127.0.0.1:{box.port}"
+    for name in ("first.pem", "second.pem"):
+        certificate = box.variables["vllm_ca_file"] = self_signed(tmp_path / name)
+        line = box.install.command(box.port, "--ssl-certfile", certificate)
+        box.variables["vllm_service"]["command"] = line
+        lab.write_inventory()
+        lab.serve()
+    lab.run("rollback")
