@@ -9,13 +9,13 @@ REDACTED = "<redacted>"
 _SECRET_WORD = re.compile(
     r"passw(?:or)?ds?(?=_|$)|passphrase|secrets?(?=_|$)|credentials?(?=_|$)|token(?=_|$)"
     r"|(?:api|access|private)_?keys?(?=_|$)"
-    r"|(?:^|_)(?:key|pass|auth|authorization|cookie|webhook(?:_url)?)(?:_\d+)?$|_(?:pwd|pat)$"
+    r"|(?:^|_)(?:key|pass|auth|authorization|cookie|webhook(?:_url)?)(?:_\d+)?$|_(?:pwd?|pat)$"
 )
 _NOT_A_CREDENTIAL = re.compile(
     r"(?:^|_)(?:bos|eos|pad|unk|mask|start|end|stop|first|inter|next|per|max|min|num)_(?:\w+_)?token"
     r"(?<!_api_token)(?<!_hf_token)(?<!_access_token)(?<!_auth_token)"
     r"|(?:^|_)(?:public|host|cache|hash|sort)_key$"
-    r"|_(?:file|path|dir|ids?|name|type|mode|prompts?)$"
+    r"|_(?:file|path|dir|ids?|name|type|mode|prompts?|tree)$"
 )
 _SWITCH = re.compile(r"[01]|true|false|yes|no|on|off|none|null", re.IGNORECASE)
 _FIGURE = re.compile(r"[-+]?\d+(?:\.\d+)?(?:%|[a-zA-Z]{1,3})?")
@@ -25,7 +25,8 @@ _SHORT_NUMBER = re.compile(r"\d{1,5}|\d+\.\d+")
 _BY_FORM = re.compile(
     r"""://[^\s/:@]*:([^\s/'"]+)(?=@)
       | (?<!ssh)://([^\s/:@'"]{16,})(?=@)
-      | \b(?i:bearer|authorization['"]?:\ *['"]?(?:basic|token))\ +([\w.~+/=-]+)
+      | (?<![\w:/@.%-])[\w.%-]+:([^\s/:'"]+)(?=@(?!sha256)[\w.-]+:\d+\b)
+      | \b(?i:bearer|authorization['"]?[:=]\ *['"]?(?:basic|token))(?:\ +|%20)([\w.~+/=%-]+)
       | \bcurl\b[^\n]{0,400}?\ (?:-u|-U|--user|--proxy-user)[\ =]*['"]?[^\s:]*:([^\s'"]+)
       | [?&](?i:key|token|sig|signature|x-amz-signature)=([^\s&'"]+)
       | \b(hf_[A-Za-z0-9]{30,}|(?:gh[opsur]_|github_pat_|glpat-|nvapi-|sk-|xox[abp]-)[\w-]{20,})
@@ -66,10 +67,9 @@ def redact(text: str, known: Iterable[str] = ()) -> str:
     """Hide the known secrets, and those that show by their label or their form."""
     text = hide(text, known)
     parts, done = [], 0
-    for start, end in sorted(secret_spans(text)):
-        if start >= done:
-            parts += [text[done:start], REDACTED]
-        done = max(done, end)
+    for start, end in secret_spans(text):
+        parts += [text[done:start], REDACTED]
+        done = end
     return "".join(parts) + text[done:]
 
 
@@ -109,7 +109,18 @@ def _is_named_as_secret(name: str, value: str) -> bool:
     return found[-1].end() == len(words) or not _FIGURE.fullmatch(value)
 
 
-def secret_spans(text: str) -> Iterator[tuple[int, int]]:
+def secret_spans(text: str) -> list[tuple[int, int]]:
+    """In order, and each once, although a secret may show by its label and by its form."""
+    spans: list[tuple[int, int]] = []
+    for start, end in sorted(_matches(text)):
+        if spans and start < spans[-1][1]:
+            spans[-1] = spans[-1][0], max(end, spans[-1][1])
+        else:
+            spans.append((start, end))
+    return spans
+
+
+def _matches(text: str) -> Iterator[tuple[int, int]]:
     for found in _BY_FORM.finditer(text):
         if not _REFERENCE.match(found[found.lastindex or 0]):
             yield found.span(found.lastindex or 0)

@@ -20,7 +20,7 @@ from sparkctl.deploy.waves import forget_turns, run_waves
 from sparkctl.errors import Refused, SparkctlError
 from sparkctl.project.selection import served_units, todays_launches
 from sparkctl.release.drift import Drift
-from sparkctl.release.keys import release_id, with_compile_cache, with_secrets_of
+from sparkctl.release.keys import emptied_secrets, release_id, with_compile_cache, with_secrets_of
 from sparkctl.release.patches import Patches
 from sparkctl.release.transition import Transition, install_for, to_stored, way_back
 
@@ -150,7 +150,10 @@ def _transition(link: Link, planner: Planner, to: str | None) -> Transition:
     else:
         record = _named(state, name) if to else _kept(state, name)
         release = record.change.release
-    launch = with_secrets_of(release.launch, link.wanted)
+    launch, running = release.launch, state.release.launch
+    if emptied_secrets(running, link.wanted) or (running.args and not link.wanted.args):
+        launch = with_secrets_of(launch, running)  # an unset variable, or no playbook to read
+    launch = with_secrets_of(launch, link.wanted)
     found = building.find_runtime(link, launch) or building.build_runtime(link, launch, {})
     release, install = replace(release, launch=found), install_for(link, found)
     if record and release.files and record.change.identity != install.site.install.identity:

@@ -183,26 +183,45 @@ def with_secrets_of(launch: Launch, today: Launch) -> Launch:
     """A former launch with today's secrets, so that going back revives no revoked key."""
     if launch.service is None:
         return launch
-    fresh = {key: value for key, value in secret_keys(today).items() if value}
+    # The API key is found by its value too, since today it may be given in another way.
+    rotated = {launch.api_key: today.api_key} if launch.api_key and today.api_key else {}
+
+    def renewed(text: str, todays: str) -> str:
+        old, new = secrets_in(text), secrets_in(todays)
+        if len(new) != len(old):
+            new = [rotated.get(it, it) for it in old]
+        for (start, end), was, now in [*zip(secret_spans(text), old, new, strict=True)][::-1]:
+            text = text[:start] + text[start:end].replace(was, now) + text[end:]
+        return text
+
+    # A setting that only has a password in it goes back, and just the password stays.
+    whole = {
+        key
+        for key, value in secret_keys(today).items()
+        if value and (key in today.secret_keys or value in secrets_of(key.partition(".")[2], value))
+    }
     same_kind = today.service is not None and today.service.kind == launch.service.kind
-    env = {name: value for name, value in launch_env(today).items() if f"env.{name}" in fresh}
-    args = {name: words for name, words in today.args.items() if f"args.{name}" in fresh}
-    changes: dict[str, Any] = {}
+    lines, env = _lines_of_shell(today) if same_kind else {}, launch_env(today)
+    changes: dict[str, Any] = {
+        name: renewed(line, lines.get(name, "")) for name, line in _lines_of_shell(launch).items()
+    }
     if hasattr(launch.service, "env"):
-        changes["env"] = {**launch.service.env, **env}
-    for name, line in _lines_of_shell(launch).items():
-        new = secrets_in(_lines_of_shell(today).get(name, "")) if same_kind else []
-        if len(spans := [*secret_spans(line)]) == len(new):
-            for (start, end), now in sorted(
-                dict(zip(spans, new, strict=True)).items(), reverse=True
-            ):
-                was = line[start:end]
-                line = line[:start] + was.replace(was.strip("'\""), now) + line[end:]
-        changes[name] = line
+        own = {name: renewed(it, env.get(name, "")) for name, it in launch.service.env.items()}
+        if own.get("VLLM_API_KEY") in rotated:
+            own["VLLM_API_KEY"] = rotated[own["VLLM_API_KEY"]]
+        changes["env"] = own | {name: it for name, it in env.items() if f"env.{name}" in whole}
+    args = {
+        name: tuple(renewed(word, " ".join(today.args.get(name, ()))) for word in words)
+        for name, words in launch.args.items()
+    }
+    if "api-key" in args:
+        args["api-key"] = tuple(rotated.get(word, word) for word in args["api-key"])
+    if launch.model or launch.args:
+        args |= {name: words for name, words in today.args.items() if f"args.{name}" in whole}
     return replace(
         launch,
         service=replace(launch.service, **changes),
-        args=launch.args | (args if launch.model or launch.args else {}),
+        args=args,
         api_key=today.api_key or launch.api_key,
         secret_keys=tuple(sorted({*launch.secret_keys, *today.secret_keys})),
     )

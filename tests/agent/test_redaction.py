@@ -7,7 +7,7 @@ from sparkctl.agent.redaction import is_secret, redact, secrets_in, secrets_of
 SECRET_NAMES = [
     *("HF_TOKEN", "VLLM_API_KEY", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "OPENAI_KEY"),
     *("AZURE_STORAGE_ACCOUNT_KEY", "HF_TOKEN_READ", "SECRET_KEY_BASE", "MYSQL_PWD", "GITHUB_PAT"),
-    *("PGPASSWORD", "OPENAI_KEY_2", "APIKEY", "MAX_HF_TOKEN", "ansible_become_pass"),
+    *("PGPASSWORD", "DB_PW", "OPENAI_KEY_2", "APIKEY", "MAX_HF_TOKEN", "ansible_become_pass"),
     *("api-key", "--hf-token", "accessToken", "X-Api-Key"),
 ]
 
@@ -30,6 +30,8 @@ def test_a_secret_name_is_one_in_every_place(name):
         "draft_token=3",
         "tokens_per_key=4.5",
         "tokenizer=org/model",
+        "speculative_token_tree=[(0,), (1,)]",
+        "image=vllm:latest@sha256:123456",
         "eos_token=</s>",
         "prompt_token_ids=[1, 2]",
         "HF_TOKEN_PATH=/run/token",
@@ -50,6 +52,9 @@ def test_a_setting_is_no_secret(setting):
     "line",
     [
         "http://me:hunter2@proxy:3128",
+        "me:hunter2@proxy:3128",
+        "Authorization=Basic hunter2",
+        "Authorization=Bearer%20hunter2",
         "https://hunter2hunter2hunter2@example.org/a.git",
         "https://example.org/join?host=a&token=hunter2",
         "vllm serve m --api-key first hunter2 --port 1",

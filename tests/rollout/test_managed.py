@@ -171,6 +171,23 @@ def test_a_secret_is_kept_only_for_the_host_and_a_rollback_revives_none(lab, box
     assert {stat.S_IMODE(path.stat().st_mode) for path in holders} == {0o600}
 
 
+def test_a_rollback_that_lacks_todays_secret_keeps_the_one_that_runs(lab, box, monkeypatch):
+    for key, patchsets in [("first-sesame", ()), ("second-sesame", (ALPHA,))]:
+        monkeypatch.setenv("LAB_KEY", key)
+        lab.serve(*patchsets, model="m", args={"api-key": KEY})
+    monkeypatch.delenv("LAB_KEY")
+    lab.run("rollback")
+    assert (box.argv()[-1], box.marks()) == ("second-sesame", {"stock"})
+
+
+def test_a_setting_with_a_password_in_it_is_rolled_back_but_for_the_password(lab, box):
+    lab.serve(model="m", env={"STORE": "redis://me:first-sesame@old"})
+    lab.serve(model="m", env={"STORE": "redis://me:second-sesame@new", "NEW": "s3://me:sesame@it"})
+    lab.run("rollback")
+    now = box.environment()
+    assert (now["STORE"], now.get("NEW")) == ("redis://me:second-sesame@old", None)
+
+
 @pytest.mark.slow
 def test_an_upgrade_is_built_beside_pinned_undone_and_gone_back_from(lab):
     box, index = add(lab, vllm_python=sys.executable), lab.folder / "index"

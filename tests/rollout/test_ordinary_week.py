@@ -6,6 +6,8 @@ import subprocess
 import pytest
 
 from sparkctl import api
+from sparkctl.agent.settings import Launch, ProcessSettings
+from sparkctl.release.keys import with_secrets_of
 from tests.support.lab import wait_for
 from tests.support.needs import need
 from tests.support.standin import marking
@@ -70,6 +72,26 @@ def test_a_rotated_key_is_rolled_out_and_a_rollback_keeps_it(lab):
     rotate("third-key")
     assert (api.rollback(lab.selection).exit_code, box.marks()) == (0, {"stock"})
     assert box.environment()["VLLM_API_KEY"] == "third-key"
+
+
+def test_a_key_that_has_moved_does_not_block_a_rollback(lab):
+    box = lab.add("--api-key", "first-key", vllm_api_key="first-key")
+    lab.serve(BRAVO)
+    service = box.variables["vllm_service"]
+    service["command"] = box.install.command(box.port)
+    box.variables["vllm_api_key"] = service["env"]["VLLM_API_KEY"] = "second-key"
+    lab.write_inventory()
+    lab.serve(ALPHA)
+    lab.run("rollback")
+    assert (box.marks(), box.argv()[-1]) == ({"bravo"}, "second-key")
+
+
+def test_a_start_line_takes_a_key_of_another_length():
+    old, new = (
+        Launch(service=ProcessSettings(kind="process", command=f'serve --api-key "sk-{it}" -x'))
+        for it in ("a" * 40, "b" * 20)
+    )
+    assert with_secrets_of(old, new) == new
 
 
 def test_a_rollback_needs_no_free_space(lab):
