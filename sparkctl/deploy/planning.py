@@ -190,14 +190,14 @@ class Planner:
                 f"conflict: {', '.join(conflicts)} can't be applied to vLLM {version}",
                 "`sparkctl patchset port` carries a patch set to another version.",
             )
-        if composition.files and (others := install.site.shared_with):
-            message = f"{link.name} and {others[0]} are served from one install"
-            raise Refused(message, ONE_INSTALL_EACH)
         return to_composed(link, install, launch, patches, composition)
 
     def _describe(self, link: Link, way: Transition, patches: Patches) -> tuple[str, list[str]]:
         """Returns why the host needs a restart, if it does, and the keys that change."""
         survey, release = link.survey, way.release
+        if release.files and (others := way.install.site.shared_with):
+            message = f"{link.name} and {others[0]} are served from one install"
+            raise Refused(message, ONE_INSTALL_EACH)
         moves = way.install.moves_to(release) if way.repairs else way.moves
         link.report.target = release.id
         link.report.files = {

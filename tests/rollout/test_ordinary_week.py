@@ -146,6 +146,18 @@ def test_a_second_server_on_one_install_never_stops_the_first(lab):
     assert (first.pid(), second.marks()) == (pid, {"stock"})
 
 
+def test_a_rollback_patches_no_install_that_is_now_shared(lab):
+    first = lab.add()
+    lab.serve(ALPHA)
+    second = lab.add(**{it: first.variables[it] for it in ("vllm_python", "sparkctl_state_dir")})
+    second.variables["vllm_service"]["command"] = first.install.command(second.port)
+    lab.write_inventory()
+    lab.want()
+    lab.run("rollout", "--yes", "--hosts", "box1")
+    lab.run("rollout", "--hosts", "box2")
+    assert "one install" in lab.run("rollback", "--hosts", "box1", expect=1).stdout
+
+
 def test_other_users_cant_read_a_secret_that_travels_among_the_files(lab):
     box = lab.add()
     module = box.site / "vllm/_sparkctl_env.py"
