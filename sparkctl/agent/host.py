@@ -276,7 +276,7 @@ class Host:
             if state.pending:
                 self._post_guard(state.pending.change)
             if turn:
-                self._store.await_turn(turn)
+                self._store.note_turn(turn)
             return unbroken
 
     def renew(self) -> None:
@@ -302,8 +302,8 @@ class Host:
                 if not self._store.load().pending:
                     self._leases.release(self._claim)
 
-    def forget_turn(self) -> None:
-        self._store.forget_turn()
+    def note_turn(self, turn: str) -> None:
+        self._store.note_turn(turn)
 
     # Changing it. Transaction describes the steps.
 
@@ -318,7 +318,7 @@ class Host:
                 self._install_gate(launch)
                 if state.committed or state.stopped:
                     self._store.save(replace(state.with_launch(launch, self._name), stopped=False))
-                self._store.forget_turn()
+                self._store.note_turn("")
                 self._site().discard()
                 self._transaction.tidy()
             return self._arrange_boot()

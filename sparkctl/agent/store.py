@@ -278,8 +278,11 @@ class Store:
 
     # Runs that end before this host's turn
 
-    def await_turn(self, action: str) -> None:
-        """Note that a run means to change this host. Its next commit cancels the note."""
+    def note_turn(self, action: str) -> None:
+        """Note that a run has not changed this host. Its next commit, or "", cancels the note."""
+        if not action:
+            durable.remove(self._turn)
+            return
         with suppress(OSError):
             durable.write(self._turn, self._turn_note(action))
 
@@ -287,9 +290,6 @@ class Store:
         if not (note := _read(self._turn)):
             return ""
         return next((it for it in ("rollout", "rollback") if note == self._turn_note(it)), "")
-
-    def forget_turn(self) -> None:
-        durable.remove(self._turn)
 
     def _turn_note(self, action: str) -> bytes:
         committed = self.load().committed

@@ -13,10 +13,10 @@ from sparkctl.deploy.deployment import Deployment
 from sparkctl.deploy.fleet import Fleet, fleet_of
 from sparkctl.deploy.link import Link
 from sparkctl.deploy.planning import Options, Plan, Planner, refuse_unaccounted
-from sparkctl.deploy.recovery import Recovered, Recovery, Stuck
+from sparkctl.deploy.recovery import Recovered, Recovery, Stuck, rejoin_if_owed
 from sparkctl.deploy.run import Run
 from sparkctl.deploy.unit import Unit
-from sparkctl.deploy.waves import forget_turns, run_waves
+from sparkctl.deploy.waves import note_turns, run_waves
 from sparkctl.errors import Refused, SparkctlError
 from sparkctl.project.selection import served_units, todays_launches
 from sparkctl.release.drift import Drift
@@ -59,9 +59,11 @@ def roll_back(run: Run, options: Options, to: str | None) -> None:
         if not fleet.failed:
             for unit in (plan.unit for plan in plans if not plan.reason):
                 unit.conclude("unchanged")
+                staying.append(unit)
             committed = run_waves(fleet, [it for it in plans if it.reason], "rollback", deploy)
         if not (fleet.failed or run.interrupted):  # the run that ended early is now undone
-            forget_turns([link for unit in turns if turns[unit] for link in unit.links], run.forks)
+            note_turns([it for unit in turns if turns[unit] for it in unit.links], "", run.forks)
+        fleet.each(rejoin_if_owed, [it for it in staying if not it.head.survey.state.stopped])
         recovery.conclude(committed)
 
 
@@ -73,13 +75,13 @@ def _staying(
 ) -> list[Unit]:
     """Conclude the units that take no step back, by what each noted of a run that ended early."""
     units = [unit for unit in fleet.units if unit not in fleet.failed]
-    goes_on = {id(unit.play) for unit in units if "rollback" in turns[unit]}
+    goes_on = any("rollback" in turns[unit] for unit in units)
     staying = []
     for unit in units:
         recovered = recoveries[unit]
         if recovered and recovered.finished == (recovered.change.action in _GOING_BACK):
             fleet.each(lambda unit: _conclude_recovered(unit, recoveries[unit]), [unit])
-        elif id(unit.play) in goes_on and "rollback" not in turns[unit] and not recovered:
+        elif goes_on and "rollback" not in turns[unit] and not recovered:
             _leave(unit, "the rollback that ended early had no more to do here, so it stays")
         elif "rollout" in turns[unit] and not recovered:
             _leave(unit, "the rollout that ended early did not change it, so it stays")

@@ -12,13 +12,13 @@ from sparkctl.deploy.deployment import Deployment
 from sparkctl.deploy.fleet import Fleet, fleet_of
 from sparkctl.deploy.link import ONE_INSTALL_EACH, Link
 from sparkctl.deploy.planning import Options, Plan, Planner
-from sparkctl.deploy.recovery import Recovery, Stuck, refuse_unsettled
+from sparkctl.deploy.recovery import Recovery, refuse_unsettled, rejoin_if_owed
 from sparkctl.deploy.run import Run
 from sparkctl.deploy.server import running_server
 from sparkctl.deploy.unit import Unit
 from sparkctl.deploy.waves import run_waves
 from sparkctl.documents import suggestion
-from sparkctl.errors import BadInput, Refused, SparkctlError
+from sparkctl.errors import BadInput, Refused
 from sparkctl.project.selection import Assignment, planned_units, plays_of, served_units
 from sparkctl.release.patches import Patches
 from sparkctl.release.spec import Spec
@@ -151,19 +151,9 @@ def _confirm_removals(fleet: Fleet, plans: Sequence[Plan], confirm: ConfirmRemov
 def _leave_running(plan: Plan) -> None:
     unit = plan.unit
     unit.each_warning(lambda link: link.call(Host.provision, plan.hosts[link.name].release.launch))
-    owes_rejoin = any(link.survey.owes_rejoin for link in unit.links)
-    answers = not (unit.play.checks.any_on or owes_rejoin) or running_server(unit).answers()
-    if not answers:
+    if unit.play.checks.any_on and not running_server(unit).answers():
         unit.warn("it runs, but /health does not answer; if it is not loading, pass --restart")
-    if owes_rejoin:
-        try:
-            if not answers:
-                raise SparkctlError("it is still out of service, since after_commit has yet to run")
-            unit.hold()
-            unit.begin("after_commit", "running the after_commit that an earlier run left")
-            unit.rejoin_balancer()
-        except SparkctlError as error:
-            raise Stuck(error) from error
+    rejoin_if_owed(unit)
     unit.conclude("unchanged")
 
 

@@ -129,6 +129,19 @@ def await_return(unit: Unit, server: UnitServer) -> Verdict:
     return verdict
 
 
+def rejoin_if_owed(unit: Unit) -> None:
+    """For a unit that this run does not restart."""
+    if any(link.survey.owes_rejoin for link in unit.links):
+        try:
+            if not running_server(unit).answers():
+                raise SparkctlError("it is still out of service, since after_commit has yet to run")
+            unit.hold()
+            unit.begin("after_commit", "running the after_commit that an earlier run left")
+            unit.rejoin_balancer()
+        except SparkctlError as error:
+            raise Stuck(error) from error
+
+
 def conclude_stuck(unit: Unit, error: SparkctlError) -> None:
     """Say exactly where each rank stands."""
     unit.record_error(error)

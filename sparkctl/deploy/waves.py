@@ -27,11 +27,16 @@ def run_waves(fleet: Fleet, plans: Sequence[Plan], action: str, deploy: Deploy) 
     """Stop after the first wave with a failure. Returns the units that have committed.
 
     Each host first notes that this run means to change it. If the run ends before that, the note
-    tells a later `rollback` which hosts it has to take back.
+    tells a later `rollback` which hosts it has to take back. The hosts of a play with nothing to
+    do keep such a note until the run is complete.
     """
     run, turn = fleet.run, action if action in ("rollout", "rollback") else ""
     before = {link.name: link.survey for link in fleet.links if link.is_open}
     fleet.hold([plan.unit for plan in plans], turn)
+    busy = {id(plan.unit.play) for plan in plans}
+    idle = [it for unit in fleet.units if id(unit.play) not in busy for it in unit.links]
+    idle = idle if busy and turn == "rollout" else []
+    note_turns(idle, turn, run.forks)
     waves: list[list[Deployment]] = []
 
     def take(plan: Plan) -> Deployment:
@@ -55,17 +60,19 @@ def run_waves(fleet: Fleet, plans: Sequence[Plan], action: str, deploy: Deploy) 
                     reverted = each(wave_done, lambda done: _revert(done, before), run.forks)
                     committed = [unit for unit in committed if unit not in reverted]
         if turn and not committed:  # so no host is ahead of another
-            links = [link for plan in plans for link in plan.unit.links]
-            forget_turns([it for it in links if before[it.name].awaited_turn != turn], run.forks)
+            links = [*idle, *(link for plan in plans for link in plan.unit.links)]
+            note_turns([it for it in links if before[it.name].awaited_turn != turn], "", run.forks)
+        elif not (fleet.failed or run.interrupted):
+            note_turns(idle, "", run.forks)
     return committed
 
 
-def forget_turns(links: Sequence[Link], forks: int) -> None:
-    def forget(link: Link) -> None:
+def note_turns(links: Sequence[Link], turn: str, forks: int) -> None:
+    def note(link: Link) -> None:
         with suppress(SparkctlError):
-            link.call_once(Host.forget_turn)
+            link.call_once(Host.note_turn, turn)
 
-    each(links, forget, forks)
+    each(links, note, forks)
 
 
 def _waves(plans: Sequence[Plan]) -> Iterator[Sequence[Plan]]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+import yaml
 
 from sparkctl import api
 from sparkctl.agent import transaction
@@ -83,6 +84,42 @@ def test_hosts_that_were_changed_apart_each_take_their_own_step_back(fleet):
     api.rollout(replace(fleet.selection, hosts="rank0"))
     api.rollback(fleet.selection)
     assert fleet.serves() == ["alpha", "stock", "stock"]
+
+
+def in_two_plays(rig):
+    """The first host has a play of its own."""
+    path = rig.project / "playbooks/site.yml"
+    (play,) = yaml.safe_load(path.read_text())
+    path.write_text(yaml.safe_dump([play | {"hosts": "rank0"}, play | {"hosts": "rank1,rank2"}]))
+
+
+@pytest.mark.parametrize(("halts", "left"), [(True, "bravo"), (False, "alpha")])
+def test_a_play_that_a_halted_run_left_alone_is_not_rolled_back(fleet, halts, left):
+    api.rollout(replace(fleet.selection, hosts="rank0"))
+    in_two_plays(fleet)
+    api.rollout(fleet.selection, observer=at_step("commit", "rank2", fail) if halts else None)
+    assert (api.rollback(fleet.selection).exit_code, fleet.serves()) == (
+        0,
+        [left, "alpha", "alpha"],
+    )
+
+
+def test_a_rollback_that_is_run_again_leaves_a_play_that_it_had_finished(fleet):
+    api.rollout(fleet.selection)
+    in_two_plays(fleet)
+    api.rollback(fleet.selection, observer=at_step("commit", "rank2", fail))
+    assert (api.rollback(fleet.selection).exit_code, fleet.serves()) == (0, ["alpha"] * 3)
+
+
+def test_a_rollback_brings_a_host_that_stays_back_into_service(fleet, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    hooks = {"before_stop": f"touch {out}", "after_commit": f"rm {out}"}
+    toy.want(fleet.project, "bravo", serial=1, **hooks)
+    killed(fleet, api.rollout, "rank1", step="stop")
+    assert out.exists()
+    monkeypatch.setattr(deployment.UnitServer, "answers", lambda _: True)
+    report = api.rollback(replace(fleet.selection, hosts="rank1"))
+    assert (outcomes(report), out.exists()) == ((0, ["unchanged"]), False)
 
 
 def test_a_clusters_rollback_that_rank_0_had_committed_is_finished_and_no_more(make_rig):
