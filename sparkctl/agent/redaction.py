@@ -10,11 +10,12 @@ _SECRET_WORD = re.compile(
     r"passw(?:or)?ds?(?=_|$)|passphrase|secrets?(?=_|$)|credentials?(?=_|$)|token(?=_|$)"
     r"|(?:api|access|private)_?keys?(?=_|$)"
     r"|(?:^|_)(?:key|pass|auth|authorization|cookie|webhook(?:_url)?)(?:_\d+)?$|_(?:pwd?|pat)$"
+    r"|_keys$|(?<=otlp_)(?:\w+_)?headers$"
 )
 _NOT_A_CREDENTIAL = re.compile(
     r"(?:^|_)(?:bos|eos|pad|unk|mask|start|end|stop|first|inter|next|per|max|min|num)_(?:\w+_)?token"
     r"(?<!_api_token)(?<!_hf_token)(?<!_access_token)(?<!_auth_token)"
-    r"|(?:^|_)(?:public|host|cache|hash|sort)_key$"
+    r"|(?:^|_)(?:public|host|cache|hash|sort|num|max|extra)_keys?$"
     r"|_(?:file|path|dir|ids?|name|type|mode|prompts?|tree)$"
 )
 _SWITCH = re.compile(r"[01]|true|false|yes|no|on|off|none|null", re.IGNORECASE)
@@ -28,6 +29,8 @@ _BY_FORM = re.compile(
       | (?<![\w:/@.%-])[\w.%-]+:([^\s/:'"]+)(?=@(?!sha256)[\w.-]+:\d+\b)
       | \b(?i:bearer|authorization['"]?[:=]\ *['"]?(?:basic|token))(?:\ +|%20)([\w.~+/=%-]+)
       | \bcurl\b[^\n]{0,400}?\ (?:-u|-U|--user|--proxy-user)[\ =]*['"]?[^\s:]*:([^\s'"]+)
+      | \bsshpass\ +-p\ *['"]?([^\s'"]+)
+      | ://(?:hooks\.slack\.com|discord(?:app)?\.com/api/webhooks)/([^\s'"]+)
       | [?&](?i:key|token|sig|signature|x-amz-signature)=([^\s&'"]+)
       | \b(hf_[A-Za-z0-9]{30,}|(?:gh[opsur]_|github_pat_|glpat-|nvapi-|sk-|xox[abp]-)[\w-]{20,})
       | \b(A[KS]IA[A-Z0-9]{16})\b

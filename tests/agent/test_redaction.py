@@ -8,7 +8,8 @@ SECRET_NAMES = [
     *("HF_TOKEN", "VLLM_API_KEY", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "OPENAI_KEY"),
     *("AZURE_STORAGE_ACCOUNT_KEY", "HF_TOKEN_READ", "SECRET_KEY_BASE", "MYSQL_PWD", "GITHUB_PAT"),
     *("PGPASSWORD", "DB_PW", "OPENAI_KEY_2", "APIKEY", "MAX_HF_TOKEN", "ansible_become_pass"),
-    *("api-key", "--hf-token", "accessToken", "X-Api-Key"),
+    *("api-key", "--hf-token", "accessToken", "X-Api-Key", "OPENAI_KEYS"),
+    "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
 ]
 
 
@@ -38,6 +39,7 @@ def test_a_secret_name_is_one_in_every_place(name):
         "ssl-keyfile=key.pem",
         "ansible_ssh_private_key_file=~/.ssh/id",
         "ansible_host_key_checking=accept-new",
+        "extra_keys=('a',)",
         "PWD=/home/me",
         "HTTPS_PROXY=http://proxy:3128",
         "ORIGIN=ssh://git@example.org/a",
@@ -64,6 +66,8 @@ def test_a_setting_is_no_secret(setting):
         "curl -fsS -u me:hunter2 http://balancer",
         "curl -H 'Authorization: Bearer hunter2'",
         "Authorization: Basic hunter2",
+        "sshpass -p hunter2 ssh balancer leave",
+        "NOTIFY=https://hooks.slack.com/services/T0/B0/hunter2",
         "using hf_hunter2" + "a" * 30,
     ],
 )
