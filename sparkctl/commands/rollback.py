@@ -32,7 +32,7 @@ def deploy(deployment: Deployment, plan: Plan) -> None:
     """The server may be the reason for the rollback, so nothing waits to measure it first."""
     try:
         deployment.build(plan)
-        deployment.withdraw()
+        _withdraw(deployment)
         deployment.switch()
         deployment.await_health()
         deployment.commit(deployment.check(None, accept=CHECK_NAMES))
@@ -40,6 +40,16 @@ def deploy(deployment: Deployment, plan: Plan) -> None:
         deployment.restore(error)
     else:
         deployment.rejoin()
+
+
+def _withdraw(deployment: Deployment) -> None:
+    """A server that does not answer has no clients to lose, and may be why the hook fails."""
+    try:
+        deployment.withdraw()
+    except SparkctlError as error:
+        if deployment.was_serving:
+            raise
+        deployment.unit.warn(f"going on, since the server does not answer: {error.message}")
 
 
 def roll_back(run: Run, options: Options, to: str | None) -> None:
@@ -122,7 +132,8 @@ def _previous(state: State) -> str | None:
 
 def _plan(unit: Unit, planner: Planner, to: str | None) -> Plan:
     unit.begin("plan", "planning")
-    hosts = unit.by_host(lambda link: _transition(link, planner, to))
+    today = unit.spec.patches if unit.spec else Patches()
+    hosts = unit.by_host(lambda link: _transition(link, planner, to, today))
     if len({way.release.id for way in hosts.values()}) > 1:
         targets = ", ".join(f"{host} to {way.release.id}" for host, way in hosts.items())
         raise Refused(f"the ranks would part ways: {targets}", "Name one release with --to.")
@@ -134,7 +145,7 @@ def _plan(unit: Unit, planner: Planner, to: str | None) -> Plan:
     return replace(plan, no_way_back=[it for link in unit.links for it in link.survey.outdated])
 
 
-def _transition(link: Link, planner: Planner, to: str | None) -> Transition:
+def _transition(link: Link, planner: Planner, to: str | None, today: Patches) -> Transition:
     state = link.survey.state
     refuse_unaccounted(Drift.of(link.survey))
     name = to or _previous(state)
@@ -166,6 +177,10 @@ def _transition(link: Link, planner: Planner, to: str | None) -> Transition:
         )
     earlier = record.change.previous if record else None
     previous = way_back(link.survey, release) if to else earlier
+    had = planner.patches_of(link, release)
+    if (renewed := had.with_secrets_of(today)).env != had.env:  # which is among its files
+        planner.remember(renewed)
+        return replace(planner.compose_on(link, found, renewed), previous=previous)
     return replace(to_stored(link, install, release, previous), contents=contents)
 
 

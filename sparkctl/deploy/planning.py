@@ -118,9 +118,26 @@ class Planner:
                 link.report.reason = "its runtime has yet to be built"
                 self._show_differences(link, launches[link.name], spec.patches)
             return {}
-        hosts = unit.by_host(lambda link: self._compose(link, launches[link.name], spec.patches))
+        hosts = unit.by_host(lambda link: self.compose_on(link, launches[link.name], spec.patches))
         refuse_unlike_ranks(hosts)
         return hosts
+
+    def compose_on(self, link: Link, launch: Launch, patches: Patches) -> Transition:
+        install = install_for(link, launch)
+        refuse_unaccounted(install)
+        composition = self._composer.compose(patches, link, install)
+        link.report.patchsets = {
+            each.name: PatchSetReport(each.version, each.state, each.detail)
+            for each in composition.outcomes
+        }
+        link.report.off_record = list(composition.off_record)
+        if conflicts := [each.name for each in composition.outcomes if each.state == "conflict"]:
+            version = install.site.install.vllm_version
+            raise Refused(
+                f"conflict: {', '.join(conflicts)} can't be applied to vLLM {version}",
+                "`sparkctl patchset port` carries a patch set to another version.",
+            )
+        return to_composed(link, install, launch, patches, composition)
 
     def describe(self, unit: Unit, hosts: Mapping[str, Transition], patches: Patches) -> Plan:
         """Tell the report what changes, and why the unit restarts if it does."""
@@ -174,23 +191,6 @@ class Planner:
     def _build(self, link: Link, launch: Launch, spec: Spec) -> Launch:
         self.images.provide(link, launch)
         return building.build_runtime(link, launch, spec.wheels)
-
-    def _compose(self, link: Link, launch: Launch, patches: Patches) -> Transition:
-        install = install_for(link, launch)
-        refuse_unaccounted(install)
-        composition = self._composer.compose(patches, link, install)
-        link.report.patchsets = {
-            each.name: PatchSetReport(each.version, each.state, each.detail)
-            for each in composition.outcomes
-        }
-        link.report.off_record = list(composition.off_record)
-        if conflicts := [each.name for each in composition.outcomes if each.state == "conflict"]:
-            version = install.site.install.vllm_version
-            raise Refused(
-                f"conflict: {', '.join(conflicts)} can't be applied to vLLM {version}",
-                "`sparkctl patchset port` carries a patch set to another version.",
-            )
-        return to_composed(link, install, launch, patches, composition)
 
     def _describe(self, link: Link, way: Transition, patches: Patches) -> tuple[str, list[str]]:
         """Returns why the host needs a restart, if it does, and the keys that change."""
@@ -302,6 +302,6 @@ def _server_to_ask(plan: Plan) -> UnitServer:
     """Today's key must fit the running server, unless the way that it starts changes too."""
     head = plan.unit.head
     is_same_start = plan.release.launch == head.survey.state.release.launch and not plan.no_way_back
-    return (
-        UnitServer(plan.unit, plan.release.launch) if is_same_start else running_server(plan.unit)
-    )
+    if is_same_start and "env.VLLM_API_KEY" not in plan.changed:
+        return UnitServer(plan.unit, plan.release.launch)
+    return running_server(plan.unit)

@@ -56,6 +56,11 @@ class Patches(pydantic.BaseModel, frozen=True):
     def secrets(self) -> list[str]:
         return [secret for variable in self.env.items() for secret in secrets_of(*variable)]
 
+    def with_secrets_of(self, today: "Patches") -> "Patches":
+        """So that going back revives no revoked key."""
+        keys = {name: it for name, it in today.env.items() if it in secrets_of(name, it)}
+        return self.changed(env={name: keys.get(name, it) for name, it in self.env.items()})
+
     def plus(self, *added: PatchSet) -> "Patches":
         return self.changed(patchsets=added_to(self.patchsets, added))
 

@@ -7,6 +7,7 @@ import pytest
 
 from sparkctl import api
 from sparkctl.agent.settings import Launch, ProcessSettings
+from sparkctl.patching.environment import MODULE
 from sparkctl.release.keys import with_secrets_of
 from tests.support.lab import wait_for
 from tests.support.needs import need
@@ -84,6 +85,30 @@ def test_a_key_that_has_moved_does_not_block_a_rollback(lab):
     lab.serve(ALPHA)
     lab.run("rollback")
     assert (box.marks(), box.argv()[-1]) == ({"bravo"}, "second-key")
+
+
+def test_a_key_among_a_releases_files_is_renewed_by_a_rollback(lab):
+    box = lab.add()
+    lab.serve()
+    for key, patchset in (("first-key", BRAVO), ("second-key", ALPHA)):
+        box.variables["vllm_api_key"] = key
+        lab.write_inventory()
+        lab.want(patchset, env={"VLLM_API_KEY": key, "STANDIN_MARK": key[0]})
+        lab.run("rollout", "--yes")
+    lab.run("rollback")
+    module = (box.install.site_packages / MODULE).read_text()
+    assert (box.marks(), "second-key" in module, "'f'" in module) == ({"bravo"}, True, True)
+    lab.run("rollback")
+    assert box.marks() == {"stock"}
+
+
+def test_a_hook_that_fails_blocks_only_the_rollback_of_a_server_that_answers(lab):
+    box = lab.add()
+    lab.serve(ALPHA)
+    lab.want(ALPHA, before_stop="false")
+    assert (api.rollback(lab.selection).exit_code, box.marks()) == (1, {"alpha"})
+    box.kill_server()
+    assert (api.rollback(lab.selection).exit_code, box.marks()) == (0, {"stock"})
 
 
 def test_a_start_line_takes_a_key_of_another_length():
