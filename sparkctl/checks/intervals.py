@@ -175,14 +175,22 @@ def _margin(values: Sequence[float]) -> float:
         return max(2 * _ROUND_NOISE, _T[0] * spread) / math.sqrt(len(kept))
     clamped = [min(max(value, kept[0]), kept[-1]) for value in values]
     error = stdev(clamped) * math.sqrt(len(values)) / len(kept)
-    return _T[min(len(kept) - 3, len(_T) - 1)] * error
+    return _student(len(kept) - 1) * error
 
 
 def _margin_between_starts(*sides: Sequence[Sequence[float]]) -> float:
-    """START_NOISE counts as two observations, beside those that several starts give."""
-    squares, freedom = 2 * START_NOISE**2, 2
+    """START_NOISE counts as two observations, beside those that several starts give.
+
+    Theirs are weighed by Student's t, since a few starts may understate a restless machine.
+    """
+    squares, freedom = 0.0, 2
     for side in sides:
         levels = [_centre(start) for start in side]
         squares += sum((level - fmean(levels)) ** 2 for level in levels)
         freedom += len(levels) - 1
-    return 2 * math.sqrt(squares / freedom * sum(1 / len(side) for side in sides))
+    spread = 2 * (2 * START_NOISE) ** 2 + _student(freedom) ** 2 * squares
+    return math.sqrt(spread / freedom * sum(1 / len(side) for side in sides))
+
+
+def _student(freedom: int) -> float:
+    return _T[min(freedom - 2, len(_T) - 1)]

@@ -83,3 +83,11 @@ def test_a_reference_that_drifts_widens_the_interval():
     chance = random.Random(1)
     result = compare([start(chance), start(chance, cost=1.4)], [start(chance)])
     assert result.verdict == "inconclusive"
+
+
+def test_a_lucky_start_on_a_restless_machine_is_seldom_better():
+    """The reference's own starts are a sixth apart, as they can be on a shared virtual machine."""
+    chance = random.Random(1)
+    runs = [[start(chance, cost=1 / rate) for rate in (24, 20.3, 29)] for _ in range(50)]
+    verdicts = [compare(starts[:2], starts[2:]).verdict for starts in runs]
+    assert verdicts.count("better") <= 10
