@@ -26,6 +26,8 @@ Ruling = Callable[[Verdict], Verdict]
 """Has the last word on whether a probe's verdict blocks."""
 
 _PROMPTS = "output.prompts"
+_RETOLD = ("performance", "health")
+"""The checks whose verdicts a second timing can change."""
 
 
 @dataclass(frozen=True)
@@ -106,24 +108,29 @@ def judge(
 
     scope = Scope(config, workload, only=only, changed=changed, stored=stored)
     if earlier:
-        return _second_start(server, scope, baseline, earlier, ruling, on_verdict)
-    judgement = _run(server, scope, expectations, confirmed, baseline, ruling)
+        judgement = _timed_again(server, scope, baseline, earlier, ruling, "on a second start")
+    else:
+        judgement = _run(server, scope, expectations, confirmed, baseline, ruling)
     for verdict in judgement.verdicts:
-        on_verdict(verdict)
+        if not earlier or verdict.check in _RETOLD:
+            on_verdict(verdict)
+    return replace(judgement, wants_second_start=not earlier and _may_be_unlucky(judgement))
+
+
+def _may_be_unlucky(judgement: Judgement) -> bool:
     blocking = [probe for probe in _probes(judgement.verdicts) if probe.blocking]
-    unlucky = bool(blocking) and all(probe.provisional for probe in blocking)
-    return replace(judgement, wants_second_start=unlucky)
+    return bool(blocking) and all(probe.provisional for probe in blocking)
 
 
-def _second_start(
+def _timed_again(
     server: Server,
     scope: Scope,
     baseline: Evidence | None,
     earlier: Judgement,
     ruling: Ruling,
-    on_verdict: Listener,
+    when: str,
 ) -> Judgement:
-    """A figure fails only if it does so on both starts."""
+    """A figure fails only if it does so both times."""
     first = _probes(earlier.verdicts)
     doubted = {probe.check for probe in first if probe.blocking}
     timed = {each.check for each in first if each.is_among(["performance"])} - {memory.PROBE}
@@ -137,10 +144,8 @@ def _second_start(
     ]
     if breakdown := again.evidence.breakdown:
         probes.append(breakdown)
-    told = [each for each in by_check(probes) if each.check in ("performance", "health")]
-    told[0] = told[0].but(summary=f"on a second start, {told[0].summary}")
-    for verdict in told:
-        on_verdict(verdict)
+    told = [each for each in by_check(probes) if each.check in _RETOLD]
+    told[0] = told[0].but(summary=f"{when}, {told[0].summary}")
     verdicts = tuple(({each.check: each for each in (*earlier.verdicts, *told)}).values())
     samples = {name: getattr(again.evidence, name) for name in again.evidence.efforts}
     kept = {name: sample for name, sample in samples.items() if sample is not None}
@@ -183,6 +188,8 @@ def verify(
         config.model_copy(update={"performance": timing}), workload, light=not full, stored=True
     )
     judgement = _run(server, scope, expectations, confirmed, stored, ruling)
+    if _may_be_unlucky(judgement):
+        judgement = _timed_again(server, scope, stored, judgement, ruling, "timed once more")
     for verdict in judgement.verdicts:
         on_verdict(verdict)
     return judgement

@@ -203,6 +203,21 @@ def test_what_a_cold_start_may_explain_earns_a_second_start(server, second, expe
     assert last.evidence.timings["decode"][0].cost == pytest.approx(second)
 
 
+@pytest.mark.parametrize(("later", "passes"), [(0.05, True), (0.08, False)])
+def test_verify_times_a_doubtful_slowdown_once_more(server, later, passes):
+    stored = measure_baseline(Clocked(server.serve(), 0.05), DECODE)
+    clocked = Clocked(server, 0.08)
+
+    def recover(text):
+        if text == "timing round 1":
+            clocked.step = next(steps)
+
+    steps, clocked.progress = iter((0.08, later)), recover
+    judgement = checks.verify(clocked, DECODE, [], stored)
+    assert judgement.passed == passes
+    assert judgement.verdicts[0].summary.startswith("timed once more")
+
+
 def test_a_gross_slowdown_earns_none_and_ends_the_rounds_early(server):
     baseline = measure_baseline(Clocked(server.serve(), 0.05), DECODE)
     judgement = judge(Clocked(server, 0.5), DECODE, [], baseline)

@@ -58,7 +58,7 @@ def test_a_good_release_lands_with_its_confirmation_and_cache_hits(lab, landed):
     assert landed["outcome"] == "committed"
     assert {checks[name]["outcome"] for name in ("health", "logs", "prefix_cache")} == {"pass"}
     assert "kv-group-size" in checks["logs"]["summary"]
-    want(lab)
+    lab.want(patchsets=["kv-group-size"], env=ENV, checks={"performance": False})  # no timed test
     assert lab.run("verify", "--json").outcomes == ["verified"]
     assert lab.run("rollout", "--json").outcomes == ["unchanged"]
 
