@@ -16,6 +16,7 @@ def describe_hardware() -> str:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     parts = [name if count == 1 else f"{count} x {name}" for name, count in gpus.items()]
     processor = named[1] if named else platform.machine()
+    cores = len(os.sched_getaffinity(0))
     return ", ".join(
-        [*parts, f"{len(os.sched_getaffinity(0))} cores of {processor}", f"{memory:.0f} GiB"]
+        [*parts, f"{cores} core{'s' * (cores > 1)} of {processor}", f"{memory:.0f} GiB"]
     )
