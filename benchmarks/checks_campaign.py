@@ -51,7 +51,7 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def build(server: str, folder: Path) -> SandboxHost:
     runtime = find_runtime()
-    model = fetch_model("smollm2", runtime, Silent())
+    model = fetch_model("hybrid" if server == "tiny" else "smollm2", runtime, Silent())
 
     def download(into: Path) -> None:
         subprocess.run(
@@ -65,8 +65,8 @@ def build(server: str, folder: Path) -> SandboxHost:
 
 
 @contextmanager
-def serving(server: str) -> Iterator[SandboxHost]:
-    """A host with stock vLLM running. Its folder is the project too."""
+def serving(server: str, patchset: dict[str, Any] | None = None) -> Iterator[SandboxHost]:
+    """A host with vLLM running. Its folder is the project too."""
     folder = Path(tempfile.mkdtemp(prefix="sparkctl-campaign-"))
     try:
         host = build(server, folder)
@@ -75,7 +75,7 @@ def serving(server: str) -> Iterator[SandboxHost]:
         }
         (folder / "hosts.yml").write_text(yaml.safe_dump(inventory))
         quick = dict.fromkeys(("prefix_cache", "output", "performance"), False)
-        started = roll_out(host, Case("start", play={"checks": quick}))
+        started = roll_out(host, Case("start", patchset, play={"checks": quick}))
         if started["outcome"] != "committed":
             sys.exit(f"the {server} server did not start: {started['problems']}")
         yield host

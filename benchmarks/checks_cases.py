@@ -27,6 +27,7 @@ FILTER_ON_CPU = """for CPU.
 
 SERVERS = {
     "plain": (),
+    "tiny": (),
     "primed": (
         f"--chat-template={Path(__file__).with_name('checks_primed.jinja')}",
         "--reasoning-parser=olmo3",
@@ -39,7 +40,10 @@ SERVERS = {
     ),
     "vision": ('--mm-processor-kwargs={"do_image_splitting": false}', "--skip-mm-profiling"),
 }
-"""The flags of each kind of server. `vision` serves SmolVLM-256M, and the others SmolLM2-135M."""
+"""The flags of each kind of server.
+
+`vision` serves SmolVLM-256M, `tiny` the sandbox's hybrid, and the others SmolLM2-135M.
+"""
 
 Traffic = Literal["none", "throughout", "after the restart"]
 

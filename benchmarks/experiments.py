@@ -2,9 +2,12 @@
 
     python -m benchmarks.experiments FOLDER [CASE...]
 
-Each case is one real command against SmolLM2-135M on the CPU, and takes some minutes. Its report
-is kept in FOLDER, and a case that has one there is not run again, so the campaign can be
-interrupted and resumed. The exit code is 1 if a target is missed.
+Each case is one real command against a server on the CPU, and takes some minutes. Its report is
+kept in FOLDER, and a case that has one there is not run again, so the campaign can be interrupted
+and resumed. The exit code is 1 if a target is missed.
+
+The `same` cases need a machine whose own speed is steady. Their `paced` twins do not: there a
+tiny model waits at each step for a clock, as a large one waits for its GPU.
 """
 
 import argparse
@@ -12,8 +15,10 @@ import json
 import os
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +41,7 @@ class Case:
     is_right: Callable[[Document], bool]
     patchsets: Sequence[Document] = ()
     play: Document = field(default_factory=dict)
+    is_paced: bool = False
 
 
 def harmless(count: int) -> list[Document]:
@@ -52,6 +58,18 @@ def slower(share: float) -> Document:
     return in_a_step(f"time.sleep({share} * {since}); self.at = time.monotonic()") | {
         "name": "slow"
     }
+
+
+def pacing() -> Document:
+    """Each step takes 40 ms, and half a millisecond more for each token."""
+    begin = before("        self.current_step += 1\n", SCHEDULER, "self.began = time.monotonic()")
+    due = "self.began + 0.04 + scheduler_output.total_num_scheduled_tokens / 2000"
+    end = in_a_step(f"time.sleep(max({due} - time.monotonic(), 0))")
+    return begin | {"name": "pace", "edits": [*begin["edits"], *end["edits"]]}
+
+
+def paced(case: Case) -> Case:
+    return replace(case, patchsets=[pacing(), *case.patchsets], is_paced=True)
 
 
 def finds(*culprits: str, starts: int) -> Callable[[Document], bool]:
@@ -87,6 +105,8 @@ _READS = edit(
 _SAME = Case(
     ["compare"], lambda it: it["candidates"]["site"]["verdict"] == "same", play={"checks": SHORT}
 )
+_SLOWER = Case(["compare"], brackets(-0.15), [slower(1 / 0.85 - 1)], {"checks": SHORT})
+_NUMBERS = range(1, SELF_COMPARISONS + 1)
 CASES = {
     "one-in-eight": Case(
         ["bisect"],
@@ -112,13 +132,15 @@ CASES = {
         _among(harmless(3), {1: slower(1)}),
         {"checks": SHORT},
     ),
-    "15%-slower": Case(["compare"], brackets(-0.15), [slower(1 / 0.85 - 1)], {"checks": SHORT}),
+    "15%-slower": _SLOWER,
     "batch-size": Case(
         ["compare", "--vary", "args.max-num-seqs=1"],
         lambda it: it["candidates"]["args.max-num-seqs=1"]["verdict"] == "worse",
         play={"checks": {"budget": 60}},
     ),
-    **{f"same-{number:02}": _SAME for number in range(1, SELF_COMPARISONS + 1)},
+    **{f"same-{number:02}": _SAME for number in _NUMBERS},
+    "paced-15%-slower": paced(_SLOWER),
+    **{f"paced-same-{number:02}": paced(_SAME) for number in _NUMBERS},
 }
 
 
@@ -143,9 +165,10 @@ def main() -> None:
         parser.error(f"no case is called {unknown[0]}; there are {', '.join(CASES)}")
     options.folder.mkdir(parents=True, exist_ok=True)
     files = {name: options.folder / f"{name}.json" for name in options.cases or CASES}
-    if missing := [name for name, file in files.items() if not file.exists()]:
-        with serving("plain") as host:
-            for name in missing:
+    missing = [name for name, file in files.items() if not file.exists()]
+    for is_paced, names in groupby(missing, lambda name: CASES[name].is_paced):
+        with serving("tiny", pacing()) if is_paced else serving("plain") as host:
+            for name in names:
                 files[name].write_text(json.dumps(run(CASES[name], host.folder)))
     wrong = []
     for name, file in files.items():
@@ -158,8 +181,9 @@ def main() -> None:
         answer = report.get("finding") or "; ".join(verdicts)
         facts = f"{report['starts']} starts, load {report['load']:.1f}"
         print(f"{name:14}{'right' if is_right else 'WRONG':7}{facts}: {answer}")
-    unequal = [name for name in wrong if CASES[name] is _SAME]
-    sys.exit(wrong != unequal or len(unequal) > SELF_COMPARISONS - FEWEST_SAME)
+    series = Counter(name.rstrip("0123456789") for name in wrong)
+    allowed = dict.fromkeys(("same-", "paced-same-"), SELF_COMPARISONS - FEWEST_SAME)
+    sys.exit(any(count > allowed.get(name, 0) for name, count in series.items()))
 
 
 if __name__ == "__main__":
