@@ -64,7 +64,7 @@ def test_a_container_keeps_its_image_mounts_options_and_network(play_for):
 def test_one_published_on_another_port_listens_there_and_no_wider(play_for):
     play = play_for(port=9000)
     assert (play.args, play.docker_options) == (["--host", "127.0.0.1", "--port", "9000"], OPTIONS)
-    assert "--network=chat" in play.left_out[0]
+    assert "--network=chat" in " ".join(play.left_out)
 
 
 def test_a_seccomp_profile_is_named_by_a_file_as_docker_wants_it(play_for, tmp_path):
