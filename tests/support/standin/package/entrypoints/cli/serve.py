@@ -1,6 +1,7 @@
 import argparse
 import os
 import signal
+import socket
 
 from ... import __version__, envs
 from ...logger import log, log_exception
@@ -30,9 +31,10 @@ def add_flags(parser):
     parser.add_argument("--api-key", default=os.environ.get("VLLM_API_KEY"))
     parser.add_argument("--ssl-certfile")
     parser.add_argument("--headless", action="store_true")
-    parser.add_argument("--master-port")
     for of_a_rank in ("--nnodes", "--node-rank", "--master-addr"):
         parser.add_argument(of_a_rank)
+    parser.add_argument("--master-port", type=int)
+    parser.add_argument("--served-model-name")
     parser.add_argument("--block-size", type=int, default=16)
     parser.add_argument("--max-model-len", type=int, default=32768)
     parser.add_argument("--runner", choices=["generate", "pooling"], default="generate")
@@ -62,6 +64,8 @@ def run(flags):
     except (RuntimeError, OSError):
         log_exception("The server failed to start.")
         raise SystemExit(1) from None
+    if listener and flags.master_port:  # A launcher waits for it before it starts the workers.
+        socket.create_server(("127.0.0.1", flags.master_port)).detach()
     if listener:
         serve(listener, flags, engine)
     log("Application startup complete.")
