@@ -39,7 +39,10 @@ _BY_FORM = re.compile(
     re.VERBOSE,
 )
 # `--flag value`, `'--flag', 'value'`, `NAME=value`, `name: value` and `'name': 'value'`.
-_LABEL = re.compile(r"""(?<![\w-])(?:(--[\w-]+)(?:=|[ \t]+|['"], *)|([\w-]+)['"]?(?:=|:[ \t]*))""")
+_LABEL = re.compile(
+    r"(?<![\w-])(?!(?<=/)[\w-]+:\S)"  # but not a mount, such as /etc/passwd:/etc/passwd:ro
+    r"""(?:(--[\w-]+)(?:=|[ \t]+|['"], *)|([\w-]+)['"]?(?:=|:[ \t]*))"""
+)
 _VALUE = re.compile(r"""\[[^\]\n]*\]|'[^'\n]*'|"[^"\n]*"|(?!--)[^\s,'")}]+(?<!;)""")
 _FURTHER_KEY = re.compile(r" +([\w+/][\w.~+/=-]*)(?=[\s'\"]|$)")
 _EVERYDAY_WORDS = ("key", "token", "pass", "auth")

@@ -40,6 +40,8 @@ def test_a_secret_name_is_one_in_every_place(name):
         "ansible_ssh_private_key_file=~/.ssh/id",
         "ansible_host_key_checking=accept-new",
         "extra_keys=('a',)",
+        "mounts=/etc/passwd:/etc/passwd:ro",
+        "mounts=/home/me/secrets:/run/secrets",
         "PWD=/home/me",
         "HTTPS_PROXY=http://proxy:3128",
         "ORIGIN=ssh://git@example.org/a",
