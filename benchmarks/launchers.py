@@ -121,9 +121,11 @@ class Sparkrun(ByLauncher):
     def install(self):
         self.shell("mkdir model && echo {} >model/config.json && echo 0 >model/model.safetensors")
         self.guest.write(f"{self.folder}/vllm", VLLM, user=self.user, mode="755")
+        # Root must own the files, as in a real image: sparkrun's hooks can't write another user's.
         self.shell(
             f"id=$(docker create {BASE_IMAGE} true) && docker cp vllm $id:/usr/local/bin/ && "
-            f"docker cp site/. $id:{SITE} && docker commit $id {self.image} && docker rm $id"
+            f"tar -C site --owner=0 --group=0 -c . | docker cp - $id:{SITE} && "
+            f"docker commit $id {self.image} && docker rm $id"
         )
         self.launch()
         return {}
