@@ -69,6 +69,11 @@ def secrets_of(name: str, value: str) -> list[str]:
     return [value] if value and _is_named_as_secret(name, value) else secrets_in(value)
 
 
+def is_wholly_secret(name: str, value: str) -> bool:
+    """As a key is, and a URL with a password in it is not."""
+    return value in secrets_of(name, value)
+
+
 def redact(text: str, known: Iterable[str] = ()) -> str:
     """Hide the known secrets, and those that show by their label or their form."""
     text = hide(text, known)

@@ -15,6 +15,7 @@ from sparkctl.agent.hashing import digest
 from sparkctl.agent.redaction import (
     REDACTED,
     is_secret,
+    is_wholly_secret,
     redact,
     secret_spans,
     secrets_in,
@@ -198,7 +199,7 @@ def with_secrets_of(launch: Launch, today: Launch) -> Launch:
     whole = {
         key
         for key, value in secret_keys(today).items()
-        if value and (key in today.secret_keys or value in secrets_of(key.partition(".")[2], value))
+        if value and (key in today.secret_keys or is_wholly_secret(key.partition(".")[2], value))
     }
     same_kind = today.service is not None and today.service.kind == launch.service.kind
     lines, env = _lines_of_shell(today) if same_kind else {}, launch_env(today)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pydantic
 
-from sparkctl.agent.redaction import secrets_of
+from sparkctl.agent.redaction import is_wholly_secret, secrets_of
 from sparkctl.agent.state import Release
 from sparkctl.checks import Expectation
 from sparkctl.errors import BadInput, Refused
@@ -58,7 +58,7 @@ class Patches(pydantic.BaseModel, frozen=True):
 
     def with_secrets_of(self, today: "Patches") -> "Patches":
         """So that going back revives no revoked key."""
-        keys = {name: it for name, it in today.env.items() if it in secrets_of(name, it)}
+        keys = {name: it for name, it in today.env.items() if is_wholly_secret(name, it)}
         return self.changed(env={name: keys.get(name, it) for name, it in self.env.items()})
 
     def plus(self, *added: PatchSet) -> "Patches":
