@@ -212,16 +212,20 @@ def alone(guest, tmp_path, request):
     return alone
 
 
+def assert_a_release_lands_and_a_crash_is_undone(host):
+    host.want(ALPHA)
+    host.sparkctl("rollout", "--no-way-back")
+    assert host.marks() == {"alpha"}
+    assert host.crash_is_rolled_back()
+
+
 def test_compose_works_with_the_lines_that_doctor_gives(alone):
     host = alone(ComposeV2)
     [service] = host.suggested()
     assert service["start"].startswith("docker compose ")
     host.configure(vllm_service=service)
     host.write_compose_file(volumes=[f"{host.mod}:/sparkctl:ro"], entrypoint="/sparkctl/run.sh")
-    host.want(ALPHA)
-    host.sparkctl("rollout", "--no-way-back")
-    assert host.marks() == {"alpha"}
-    assert host.crash_is_rolled_back()
+    assert_a_release_lands_and_a_crash_is_undone(host)
 
 
 def test_sparkrun_works_with_the_lines_that_doctor_gives(alone):
@@ -230,10 +234,7 @@ def test_sparkrun_works_with_the_lines_that_doctor_gives(alone):
     assert service["container"] == "sparkrun_*_solo"
     host.configure(vllm_service=service | host.service())
     host.add_mod_folder()
-    host.want(ALPHA)
-    host.sparkctl("rollout", "--no-way-back")
-    assert host.marks() == {"alpha"}
-    assert host.crash_is_rolled_back()
+    assert_a_release_lands_and_a_crash_is_undone(host)
 
 
 def test_two_ranks_of_sparkrun_are_found_and_rolled_back_together(alone):
