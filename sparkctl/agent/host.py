@@ -305,6 +305,9 @@ class Host:
     def note_turn(self, turn: str) -> None:
         self._store.note_turn(turn)
 
+    def forget_turn(self) -> None:
+        self._store.forget_turn()
+
     # Changing it. Transaction describes the steps.
 
     def provision(self, launch: Launch) -> list[str]:
@@ -318,7 +321,7 @@ class Host:
                 self._install_gate(launch)
                 if state.committed or state.stopped:
                     self._store.save(replace(state.with_launch(launch, self._name), stopped=False))
-                self._store.note_turn("")
+                self._store.forget_turn()
                 self._site().discard()
                 self._transaction.tidy()
             return self._arrange_boot()

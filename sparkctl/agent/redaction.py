@@ -1,7 +1,7 @@
 """The one rule for what is a secret, and the means to keep secrets out of text."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 REDACTED = "<redacted>"
 
@@ -67,6 +67,10 @@ def secrets_in(text: str) -> list[str]:
 def secrets_of(name: str, value: str) -> list[str]:
     """What to hide of a variable or a flag: all of a key, but only the password of a URL."""
     return [value] if value and _is_named_as_secret(name, value) else secrets_in(value)
+
+
+def secrets_of_env(env: Mapping[str, str]) -> list[str]:
+    return [secret for name, value in env.items() for secret in secrets_of(name, value)]
 
 
 def is_wholly_secret(name: str, value: str) -> bool:

@@ -279,12 +279,12 @@ class Store:
     # Runs that end before this host's turn
 
     def note_turn(self, action: str) -> None:
-        """Note that a run has not changed this host. Its next commit, or "", cancels the note."""
-        if not action:
-            durable.remove(self._turn)
-            return
+        """Note that a run has not changed this host. Its next commit cancels the note."""
         with suppress(OSError):
             durable.write(self._turn, self._turn_note(action))
+
+    def forget_turn(self) -> None:
+        durable.remove(self._turn)
 
     def awaited_turn(self) -> str:
         if not (note := _read(self._turn)):

@@ -16,7 +16,7 @@ from sparkctl.deploy.planning import Options, Plan, Planner, refuse_unaccounted
 from sparkctl.deploy.recovery import Recovered, Recovery, Stuck, rejoin_if_owed
 from sparkctl.deploy.run import Run
 from sparkctl.deploy.unit import Unit
-from sparkctl.deploy.waves import note_turns, run_waves
+from sparkctl.deploy.waves import forget_turns, run_waves
 from sparkctl.errors import Refused, SparkctlError
 from sparkctl.project.selection import served_units, todays_launches
 from sparkctl.release.drift import Drift
@@ -58,11 +58,11 @@ def roll_back(run: Run, options: Options, to: str | None) -> None:
     with fleet_of(units, run) as fleet:
         turns: dict[Unit, set[str]] = {}
 
-        def note_turn(unit: Unit) -> None:
+        def read_turns(unit: Unit) -> None:
             unit.each(Link.require_release)
             turns[unit] = {link.survey.awaited_turn for link in unit.links} - {""}
 
-        fleet.each(recovery, first=[Unit.connect, note_turn])
+        fleet.each(recovery, first=[Unit.connect, read_turns])
         staying = _staying(fleet, turns, recovery.results) if to is None else []
         moving = [unit for unit in fleet.units if unit not in staying]
         plans = fleet.each(lambda unit: _plan(unit, planner, to), moving)
@@ -72,7 +72,7 @@ def roll_back(run: Run, options: Options, to: str | None) -> None:
                 staying.append(unit)
             committed = run_waves(fleet, [it for it in plans if it.reason], "rollback", deploy)
         if not (fleet.failed or run.interrupted):  # the run that ended early is now undone
-            note_turns([it for unit in turns if turns[unit] for it in unit.links], "", run.forks)
+            forget_turns([it for unit in turns if turns[unit] for it in unit.links])
         fleet.each(rejoin_if_owed, [it for it in staying if not it.head.survey.state.stopped])
         recovery.conclude(committed)
 

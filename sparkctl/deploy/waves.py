@@ -36,7 +36,7 @@ def run_waves(fleet: Fleet, plans: Sequence[Plan], action: str, deploy: Deploy) 
     busy = {id(plan.unit.play) for plan in plans}
     idle = [it for unit in fleet.units if id(unit.play) not in busy for it in unit.links]
     idle = idle if busy and turn == "rollout" else []
-    note_turns(idle, turn, run.forks)
+    _tell(idle, lambda link: link.call_once(Host.note_turn, turn))
     waves: list[list[Deployment]] = []
 
     def take(plan: Plan) -> Deployment:
@@ -61,18 +61,25 @@ def run_waves(fleet: Fleet, plans: Sequence[Plan], action: str, deploy: Deploy) 
                     committed = [unit for unit in committed if unit not in reverted]
         if turn and not committed:  # so no host is ahead of another
             links = [*idle, *(link for plan in plans for link in plan.unit.links)]
-            note_turns([it for it in links if before[it.name].awaited_turn != turn], "", run.forks)
+            forget_turns([it for it in links if before[it.name].awaited_turn != turn])
         elif not (fleet.failed or run.interrupted):
-            note_turns(idle, "", run.forks)
+            forget_turns(idle)
     return committed
 
 
-def note_turns(links: Sequence[Link], turn: str, forks: int) -> None:
-    def note(link: Link) -> None:
-        with suppress(SparkctlError):
-            link.call_once(Host.note_turn, turn)
+def forget_turns(links: Sequence[Link]) -> None:
+    _tell(links, lambda link: link.call_once(Host.forget_turn))
 
-    each(links, note, forks)
+
+def _tell(links: Sequence[Link], call: Callable[[Link], None]) -> None:
+    """A host that is lost fails no run for the sake of a note."""
+
+    def tell(link: Link) -> None:
+        with suppress(SparkctlError):
+            call(link)
+
+    if links:
+        each(links, tell, links[0].run.forks)
 
 
 def _waves(plans: Sequence[Plan]) -> Iterator[Sequence[Plan]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, get_args, get_type_hints
 from urllib.parse import urlsplit
 
-from sparkctl.agent.redaction import secrets_in, secrets_of
+from sparkctl.agent.redaction import secrets_in, secrets_of_env
 from sparkctl.agent.settings import Launch, ServiceSettings
 from sparkctl.documents import Environment, Place, Table, parse_yaml, suggestion, validate
 from sparkctl.documents.spelling import one_typo_apart
@@ -46,8 +46,7 @@ def _api_key(scope: Scope) -> str | None:
 def service_secrets(launch: Launch) -> list[str]:
     env = getattr(launch.service, "env", {})
     lines = [getattr(launch.service, key, None) or "" for key in ("command", "start", "stop")]
-    in_env = [secret for name, value in env.items() for secret in secrets_of(name, value)]
-    return in_env + secrets_in("\n".join(map(str, lines)))
+    return secrets_of_env(env) + secrets_in("\n".join(map(str, lines)))
 
 
 def own_env(scope: Scope) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pydantic
 
-from sparkctl.agent.redaction import is_wholly_secret, secrets_of
+from sparkctl.agent.redaction import is_wholly_secret, secrets_of_env
 from sparkctl.agent.state import Release
 from sparkctl.checks import Expectation
 from sparkctl.errors import BadInput, Refused
@@ -54,7 +54,7 @@ class Patches(pydantic.BaseModel, frozen=True):
 
     @property
     def secrets(self) -> list[str]:
-        return [secret for variable in self.env.items() for secret in secrets_of(*variable)]
+        return secrets_of_env(self.env)
 
     def with_secrets_of(self, today: "Patches") -> "Patches":
         """So that going back revives no revoked key."""

@@ -21,7 +21,7 @@ from .. import docker, durable, wire
 from ..docker import builder, client, images, layers, options
 from ..errors import AgentError
 from ..hashing import digest
-from ..redaction import redact, secrets_of
+from ..redaction import redact, secrets_of_env
 from ..settings import Launch, Runtime
 from .base import Progress, Runtimes
 
@@ -215,7 +215,7 @@ class Images(Runtimes):
         env = {n: value for n, value in os.environ.items() if _FOR_INSTALLERS.fullmatch(n)} | {
             **env
         }
-        secrets = [secret for name, value in env.items() for secret in secrets_of(name, value)]
+        secrets = secrets_of_env(env)
         lines = [f"{builder.WHEELS}/{it}" if _WHEEL.fullmatch(it) else it for it in wanted.packages]
         request = {"op": "install", "requirements": lines, "versions": wanted.versions, "env": env}
 

@@ -8,7 +8,7 @@ from ..discovery import launchers
 from ..docker import options
 from ..errors import AgentError
 from ..messages import ServiceStatus
-from ..redaction import redact, secrets_of
+from ..redaction import redact, secrets_of_env
 from ..settings import Launch, ManagedSettings
 from ..sites.layer import LayerSite
 from . import logs, memory
@@ -129,8 +129,7 @@ class ManagedContainer(Service):
         ]
         said = shell.run(argv, docker.TIMEOUT, options.client_env(env))
         if said.exit_code != 0:
-            secrets = [secret for each in env.items() for secret in secrets_of(*each)]
-            cause = redact(said.output.strip().partition("\n\nUsage")[0][:600], secrets)
+            cause = redact(said.output.strip().partition("\n\nUsage")[0][:600], secrets_of_env(env))
             raise AgentError(f"Docker can't make the server's container: {cause or 'no answer'}")
 
     def _log(self, lines: int | None) -> Iterator[bytes]:
