@@ -1,5 +1,5 @@
 name: fast-lm-head
-version: "1.0.0"
+version: "1.0.1"
 summary: Read half of the LM head's bytes at each step, and sample the same tokens.
 requires: ">=0.26"
 

@@ -7,6 +7,7 @@ step it works out how many of the largest logits the batch needs, and the head r
 import functools
 import os
 from collections.abc import Callable
+from enum import Enum
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -42,8 +43,7 @@ def logits_needed(params: Any) -> int:
     if params is None:
         return ALL
     for name, default in _defaults(type(params)).items():
-        value = getattr(params, name)
-        if value != default and not (default is None and value in ([], {})):
+        if _comparable(getattr(params, name)) != default:
             return ALL
     k = 1 if params.temperature == 0 else params.top_k if params.top_k > 0 else ALL
     # Until `min_tokens`, the sampler masks the stop tokens, and others move up.
@@ -55,7 +55,14 @@ def _defaults(params_class: Any) -> dict[str, Any]:
     """Of the parameters that are not harmless. A private one follows from a public one."""
     plain = params_class()
     names = [name for name in plain.__struct_fields__ if not name.startswith("_")]
-    return {name: getattr(plain, name) for name in names if name not in HARMLESS}
+    return {name: _comparable(getattr(plain, name)) for name in names if name not in HARMLESS}
+
+
+def _comparable(value: Any) -> Any:
+    """Anything but a scalar or an empty collection equals nothing: an array's `!=` is no bool."""
+    if value is None or isinstance(value, int | float | str | Enum):
+        return value
+    return None if isinstance(value, list | tuple | dict | set) and not value else object()
 
 
 class Route:
@@ -71,12 +78,17 @@ class Route:
         self.warming_up = self.announced = False
         self.steps = self.paused_until = 0
         self.counted: torch.Tensor | None = None
+        self.asked: list[Any] | None = None  # While `_find_head` runs, the calls of `logits`.
 
     def attach(self, worker: Any) -> None:
         """Makes the int8 copies, and counts them among the weights for vLLM's KV sizing."""
         if reason := _unfit_server(worker):
             raise LeftAlone(reason)
-        processor, lm_head = _find_head(worker)
+        try:
+            processor, lm_head = _find_head(worker)
+        finally:  # Not before: that has an all-gather, in which the other ranks would wait.
+            if reason := _unfit_host(worker):
+                raise LeftAlone(reason)
         self._add(processor, lm_head, "the model's head")
         self.target = processor
         self.always_masked = len(getattr(worker.model_config, "masked_token_ids", None) or ())
@@ -93,7 +105,10 @@ class Route:
             raise LeftAlone("it samples from all logits")
         modules = list(drafter.modules())
         processors = [each for each in modules if hasattr(each, "_apply_head")]
-        for lm_head in (each for each in modules if type(each).__name__ == "ParallelLMHead"):
+        lm_heads = [each for each in modules if type(each).__name__ == "ParallelLMHead"]
+        if any(getattr(each, "bias", None) is not None for each in lm_heads):
+            raise LeftAlone("its head has a bias")
+        for lm_head in lm_heads:
             if processors:
                 self._add(processors[0], lm_head, "the drafter's head")
         self.drafters.update(processors)
@@ -152,6 +167,8 @@ class Route:
 
     def logits(self, processor: Any, lm_head: Any, hidden: torch.Tensor) -> torch.Tensor | None:
         """None where the full product is needed."""
+        if self.asked is not None:
+            self.asked.append((processor, lm_head, hidden))
         if processor is self.target:
             # A graph would keep this step's k for later steps.
             capturing = hidden.is_cuda and torch.cuda.is_current_stream_capturing()
@@ -171,25 +188,44 @@ class Route:
 
 
 def _unfit_server(worker: Any) -> str | None:
+    """The reasons that all ranks share, since they come from the server's arguments."""
     config, model = worker.vllm_config, worker.model_config
-    interpreted = os.environ.get("TRITON_INTERPRET") == "1"
     reasons = {
-        "SPARKCTL_LM_HEAD is 0": not ENABLED,
-        "it needs an NVIDIA GPU": not interpreted
-        and (worker.device.type != "cuda" or torch.version.hip),
         "this model does not sample token by token": model.runner_type != "generate"
         or model.is_diffusion,
         "LoRA adds to the logits": config.lora_config,
-        "a custom logits processor may need all logits": model.logits_processors
-        or entry_points(group="vllm.logits_processors"),
+        "a custom logits processor may need all logits": model.logits_processors,
         "sleep mode, weight transfer or a worker extension may change the weights": (
             model.enable_sleep_mode
             or config.weight_transfer_config
             or config.parallel_config.worker_extension_cls
         ),
-        "batch invariance is on": os.environ.get("VLLM_BATCH_INVARIANT", "0") != "0",
+        "elastic expert parallelism gives a new worker its weights after loading": (
+            config.parallel_config.enable_elastic_ep
+        ),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _unfit_host(worker: Any) -> str | None:
+    """The reasons that one rank may have alone."""
+    reasons = {
+        "SPARKCTL_LM_HEAD is 0": not ENABLED,
+        "it needs an NVIDIA GPU": os.environ.get("TRITON_INTERPRET") != "1"
+        and (worker.device.type != "cuda" or torch.version.hip),
+        "a custom logits processor may need all logits": entry_points(
+            group="vllm.logits_processors"
+        ),
+        "batch invariance is on": _is_on("VLLM_BATCH_INVARIANT"),
+        "vLLM looks for NaN in the logits, which the copy would hide": (
+            _is_on("VLLM_COMPUTE_NANS_IN_LOGITS") or _is_on("VLLM_RAISE_ON_LOGIT_NANS")
+        ),
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "0") != "0"
 
 
 def _find_head(worker: Any) -> tuple[Any, Any]:
@@ -201,25 +237,31 @@ def _find_head(worker: Any) -> tuple[Any, Any]:
 
     if not get_pp_group().is_last_rank:
         raise LeftAlone("another pipeline stage has the head")
-    model, calls = worker.get_model(), []
+    model, given, asked = worker.get_model(), [], []
 
     def record(processor: Any, arguments: tuple[Any, ...], logits: torch.Tensor) -> None:
-        calls.append((processor, arguments[0], logits.clone()))
+        given.append(logits.clone())
 
     processors = [each for each in model.modules() if hasattr(each, "_apply_head")]
     hooks = [each.register_forward_hook(record) for each in processors]
     width = worker.model_config.get_hidden_size()
     hidden = torch.linspace(-1, 1, width, device=worker.device).to(worker.model_config.dtype)
+    route.asked = asked
     try:
         logits = model.compute_logits(hidden[None])
     except Exception as error:
         raise LeftAlone(f"the model computes logits in a way of its own: {error!r}") from error
     finally:
+        route.asked = None
         for hook in hooks:
             hook.remove()
-    if len(calls) != 1 or not torch.equal(calls[0][2], logits):
+    if len(given) != 1 or not torch.equal(given[0], logits):
         raise LeftAlone("the model changes the logits that its head gives")
-    processor, lm_head, _ = calls[0]
+    if len(asked) != 1:
+        raise LeftAlone("it has a bias, or the model has a product of its own")
+    processor, lm_head, states = asked[0]
+    if states.dim() != 2 or states.dtype != hidden.dtype:
+        raise LeftAlone(f"its hidden states are {list(states.shape)} of {states.dtype}")
     if processor.logits_as_input or processor.scale <= 0:
         raise LeftAlone("the model's logits are not in the order that its head gives")
     return processor, lm_head

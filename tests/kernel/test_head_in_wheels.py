@@ -11,7 +11,7 @@ pytestmark = pytest.mark.wheels
 READ = {
     "config/model.py": "runner_type is_diffusion logits_processors enable_sleep_mode",
     "config/vllm.py": "lora_config weight_transfer_config speculative_config",
-    "config/parallel.py": "worker_extension_cls",
+    "config/parallel.py": "worker_extension_cls enable_elastic_ep",
     "config/speculative.py": "draft_sample_method",
     "sampling_params.py": "all_stop_token_ids min_tokens",
     "model_executor/layers/logits_processor.py": "head_dtype org_vocab_size logits_as_input scale",

@@ -2,7 +2,9 @@
 
 import sys
 from types import SimpleNamespace as Fake
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import sparkctl_head_route as hooks
 import torch
@@ -12,6 +14,7 @@ from heads import alike_in_int8, gaussian, make
 pytest.importorskip("triton")
 SamplingParams = pytest.importorskip("vllm").SamplingParams
 
+import msgspec  # noqa: E402
 import sparkctl_head  # noqa: E402
 from vllm.sampling_params import StructuredOutputsParams  # noqa: E402
 
@@ -32,17 +35,25 @@ class Processor(torch.nn.Module):
         return hidden_states @ lm_head.weight.T
 
     def forward(self, lm_head, hidden):
-        return self._apply_head(lm_head, hidden, None)
+        return self._apply_head(lm_head, hidden, lm_head.bias)
+
+
+class Bypassing(Processor):
+    def _apply_head(self, lm_head, hidden_states, embedding_bias):
+        return hidden_states @ lm_head.weight.T
+
+
+class ParallelLMHead(torch.nn.Module):
+    def __init__(self, weight):
+        super().__init__()
+        self.weight, self.bias, self.quant_method = weight, None, UnquantizedEmbeddingMethod()
+        self.shard_indices = Fake(num_org_elements=VOCAB, org_vocab_start_index=0)
 
 
 class Model(torch.nn.Module):
     def __init__(self, weight):
         super().__init__()
-        shard = Fake(num_org_elements=VOCAB, org_vocab_start_index=0)
-        self.processor = Processor()
-        self.head = Fake(
-            weight=weight, shard_indices=shard, quant_method=UnquantizedEmbeddingMethod()
-        )
+        self.processor, self.head = Processor(), ParallelLMHead(weight)
 
     def compute_logits(self, hidden):
         return self.processor(self.head, hidden)
@@ -58,7 +69,7 @@ class Worker:
             logits_processors=None, enable_sleep_mode=False, get_hidden_size=lambda: WIDTH
         )
         self.vllm_config = Fake(lora_config=None, weight_transfer_config=None)
-        self.vllm_config.parallel_config = Fake(worker_extension_cls="")
+        self.vllm_config.parallel_config = Fake(worker_extension_cls="", enable_elastic_ep=False)
         self.get_model, self.get_draft_model = lambda: self.model, lambda: self.drafter
 
     @hooks.loading
@@ -121,6 +132,41 @@ def test_how_many_logits_a_request_needs(params, needed):
     assert hooks.logits_needed(SamplingParams(**params)) == needed
 
 
+class Incomparable:
+    def __eq__(self, other):
+        raise TypeError
+
+    __hash__ = None
+
+
+@pytest.mark.parametrize("default", [None, 0, "", (), []], ids=repr)
+@pytest.mark.parametrize(
+    "value",
+    [
+        np.array([[1, 2]]),
+        np.zeros(1),
+        np.zeros(0),
+        [np.zeros(2)],
+        torch.zeros(2),
+        {"a": np.zeros(2)},
+        Incomparable(),
+        1,
+        "x",
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_an_unknown_parameter_of_any_type_takes_the_full_product(default, value):
+    fields = [("temperature", float, 0), ("min_tokens", int, 0), ("new", object, default)]
+    params = msgspec.defstruct("Params", fields)
+    assert hooks.logits_needed(params()) == 1
+    assert hooks.logits_needed(params(new=value)) == hooks.ALL
+
+
+def with_a_third_dimension(worker):
+    plain = worker.model.compute_logits
+    worker.model.compute_logits = lambda hidden: plain(hidden[None])
+
+
 def masks_a_token(worker):
     plain = worker.model.compute_logits
     worker.model.compute_logits = lambda h: plain(h).index_fill_(1, torch.tensor([3]), -torch.inf)
@@ -135,6 +181,10 @@ def masks_a_token(worker):
         (lambda w: setattr(w.vllm_config, "lora_config", True), "LoRA"),
         (lambda w: setattr(w.model_config, "enable_sleep_mode", True), "sleep mode"),
         (lambda w: setattr(w.model_config, "logits_processors", ["mine"]), "custom logits"),
+        (lambda w: setattr(w.vllm_config.parallel_config, "enable_elastic_ep", True), "elastic"),
+        (lambda w: setattr(w.model.head, "bias", torch.ones(VOCAB)), "a bias"),
+        (lambda w: setattr(w.model, "processor", Bypassing()), "a product of its own"),
+        (with_a_third_dimension, "hidden states"),
         (masks_a_token, "changes the logits"),
     ],
 )
@@ -147,6 +197,48 @@ def test_a_head_that_is_left_alone_says_why_and_costs_nothing(change, said, caps
     assert line.startswith("fast-lm-head: left the head alone")
     assert said in line
     assert (hooks.route.heads, worker.model_runner.model_memory_usage) == ({}, 100)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda m: m.setattr(hooks, "ENABLED", False), "SPARKCTL_LM_HEAD"),
+        (lambda m: m.setattr(hooks, "entry_points", lambda group: ["mine"]), "custom logits"),
+        (lambda m: m.setenv("VLLM_BATCH_INVARIANT", "1"), "batch invariance"),
+        (lambda m: m.setenv("VLLM_COMPUTE_NANS_IN_LOGITS", "1"), "NaN"),
+        (lambda m: m.setenv("VLLM_RAISE_ON_LOGIT_NANS", "1"), "NaN"),
+        (
+            lambda m: (m.setenv("TRITON_INTERPRET", "0"), m.setattr(torch.version, "hip", "6")),
+            "NVIDIA",
+        ),
+    ],
+)
+@pytest.mark.parametrize("logits", ["plain", "none"])
+def test_a_rank_with_a_reason_of_its_own_still_joins_the_others_all_gather(
+    change, said, logits, monkeypatch, capsys
+):
+    worker = Worker()
+    plain = worker.model.compute_logits
+    gathers = worker.model.compute_logits = Mock(
+        side_effect=plain if logits == "plain" else lambda hidden: [plain(hidden), None][1]
+    )
+    change(monkeypatch)
+    worker.load_model()
+    assert gathers.call_count == 1
+    [line] = capsys.readouterr().out.splitlines()
+    assert line.startswith("fast-lm-head: left the head alone")
+    assert said in line
+    assert (hooks.route.heads, worker.model_runner.model_memory_usage) == ({}, 100)
+
+
+def test_a_drafters_head_with_a_bias_gets_no_copy(capsys):
+    worker = Worker()
+    worker.drafter = Model(worker.model.head.weight.clone())
+    worker.drafter.head.bias = torch.ones(VOCAB)
+    worker.vllm_config.speculative_config = Fake(draft_sample_method="greedy")
+    worker.load_model()
+    assert len(hooks.route.heads) == 1
+    assert "the drafter keeps the full product: its head has a bias" in capsys.readouterr().out
 
 
 def test_kernels_that_are_wrong_on_this_card_are_not_used(monkeypatch, capsys):
