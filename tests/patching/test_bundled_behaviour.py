@@ -22,7 +22,8 @@ PROBED = {
     "0.23.0": ["kv-group-size", "prefix-align", "turboquant-workspace"],
     "0.27.1": ["kv-group-size", "prefix-align"],
     "0.33.0": ["kv-group-size"],
-    "0.35.0": ["kv-group-size"],
+    "0.35.0": ["kv-group-size", "idle-wait"],
+    "0.36.0": ["idle-wait"],
 }
 
 
@@ -52,7 +53,23 @@ def confirms(name, printed, env):
     return bool(patterns) and all(re.search(pattern, printed) for pattern in patterns)
 
 
-@pytest.mark.parametrize("version", PROBED)
+def versions_of(name):
+    return [version for version, names in PROBED.items() if name in names]
+
+
+@pytest.mark.parametrize("version", versions_of("idle-wait"))
+def test_idle_wait(probe, version):
+    seen = probe(version)["idle_wait"]
+    assert len(seen["patched"]) == 9
+    for case, patched in seen["patched"].items():
+        stock = seen["stock"][case]
+        assert stock["pauses"] == ["spin"] * 3
+        assert patched["pauses"] == ["spin" if "0.001 s" in case else "sleep 1 ms"] * 3, case
+        assert patched["got"] == stock["got"] == ("request" if "request" in case else "output")
+        assert confirms("idle-wait", patched["printed"], {})
+
+
+@pytest.mark.parametrize("version", versions_of("kv-group-size"))
 def test_kv_group_size(probe, version):
     seen = probe(version)["kv_group_size"]
     shape = {label: (len(r["groups"]), r["pages"]) for label, r in seen.items() if "groups" in r}

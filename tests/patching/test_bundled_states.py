@@ -1,5 +1,6 @@
 """The bundled patch sets on official wheels, stock and as the older scripts leave them."""
 
+import ast
 import runpy
 import sys
 from types import SimpleNamespace
@@ -75,6 +76,19 @@ def test_all_together_and_then_again(version):
 def test_a_new_patch_set_applies(version, tmp_path):
     create_patchset("mine", tmp_path)
     assert states(compose([find_patchset("mine", tmp_path)], Changed(version, {}))) == ["applies"]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_idle_wait_leaves_no_reader_a_spin_of_its_own(version):
+    """Its last variant would still fit a version that has one."""
+    files = compose(bundled("idle-wait"), Changed(version, {})).files
+    source = ast.parse(files["vllm/distributed/device_communicators/shm_broadcast.py"])
+    spinning = {
+        node.name
+        for node in ast.walk(source)
+        if isinstance(node, ast.FunctionDef) and "sched_yield()" in ast.unparse(node)
+    }
+    assert spinning == {"wait", "acquire_write"}
 
 
 def test_on_an_untagged_build_with_no_shared_workspace_the_analysis_decides():
