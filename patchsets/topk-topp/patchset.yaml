@@ -1,6 +1,6 @@
 name: topk-topp
 version: "2.0.0"
-summary: An exact top-k/top-p mask and draw in Triton, for every batch.
+summary: An exact top-k/top-p mask and draw in Triton.
 requires: ">=0.23"
 
 variants:
