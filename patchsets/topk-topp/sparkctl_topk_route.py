@@ -19,7 +19,7 @@ ENABLED = all(os.environ.get(name) != "0" for name in SWITCHES)
 if not ENABLED:  # A launcher may have set it, and then only the log can tell a rollout.
     print(f"topk-topp: switched off, since {' or '.join(SWITCHES)} is 0", file=sys.stderr)
 
-# Beyond this, a row's top k overflow the kernels' list, and vLLM's own path is the quicker.
+# Beyond this, a row's top k overflow the kernels' list, and would take their slow path.
 LARGEST_K = 3072
 
 Sampling = Callable[..., torch.Tensor]
