@@ -82,7 +82,7 @@ class Reading:
     metrics_before: bytes = b""
     metrics_after: bytes = b""
     waited: float = 0
-    """Seconds that the server's busiest thread waited for a core."""
+    """Seconds that the server's busiest thread waited for a core that other programs had."""
     memory: int | None = None
     """Bytes that the server's processes held at the end."""
 

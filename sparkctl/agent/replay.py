@@ -27,7 +27,7 @@ def replay(send: Send, calls: Sequence[Call], width: int, timeout: float, watch:
     """Calls start in order, `width` at a time. After `timeout`, the rest are cut off."""
     before = _metrics(send) if watch else b""
     processes = _server_processes(before)
-    earlier = _thread_times(processes)
+    earlier, busy = _thread_times(processes), _busy_seconds()
     began = time.monotonic()
 
     def make(index: int, call: Call) -> HttpReply:
@@ -48,7 +48,7 @@ def replay(send: Send, calls: Sequence[Call], width: int, timeout: float, watch:
     seconds = time.monotonic() - began
     if not watch:
         return Replay(replies, seconds)
-    waited = _waited(earlier, _thread_times(processes))
+    waited = _waited(earlier, _thread_times(processes), _busy_seconds() - busy)
     return Replay(replies, seconds, Reading(before, _metrics(send), waited, _memory(processes)))
 
 
@@ -82,13 +82,23 @@ def _thread_times(processes: Sequence[Path]) -> dict[Path, tuple[int, int]]:
     return times
 
 
-def _waited(earlier: dict[Path, tuple[int, int]], later: dict[Path, tuple[int, int]]) -> float:
+def _busy_seconds() -> float:
+    """Of all cores together, since the boot."""
+    ticks = _read(Path("/proc/stat")).split()[1:8]  # user, nice, system, idle, iowait, irq, softirq
+    return sum(map(int, ticks[:3] + ticks[5:])) / os.sysconf("SC_CLK_TCK")
+
+
+def _waited(
+    earlier: dict[Path, tuple[int, int]], later: dict[Path, tuple[int, int]], busy: float
+) -> float:
+    """No longer than other programs ran: a wait for the server's own threads excuses nothing."""
     spent = [
         (ran - earlier[thread][0], waited - earlier[thread][1])
         for thread, (ran, waited) in later.items()
         if thread in earlier
     ]
-    return max(spent, default=(0, 0))[1] / 1e9
+    others = max(busy - sum(ran for ran, _ in spent) / 1e9, 0)
+    return min(max(spent, default=(0, 0))[1] / 1e9, others)
 
 
 def _memory(processes: Sequence[Path]) -> int | None:

@@ -6,7 +6,7 @@ from sparkctl.checks.evidence import Evidence
 from sparkctl.checks.health import await_health, drain, preflight
 from sparkctl.checks.intervals import Figure
 from sparkctl.checks.logs import Expectation
-from sparkctl.checks.proof import figures, measure, verdicts_for
+from sparkctl.checks.proof import completed, figures, measure, verdicts_for
 from sparkctl.checks.server import Server
 from sparkctl.checks.suite import Judgement, judge, measure_baseline, verify
 from sparkctl.checks.verdict import Example, Outcome, Row, Verdict
@@ -27,6 +27,7 @@ __all__ = [
     "Verdict",
     "Workload",
     "await_health",
+    "completed",
     "drain",
     "figures",
     "judge",

@@ -14,6 +14,7 @@ CHAT = "/v1/chat/completions"
 MESSAGES = "/v1/messages"
 RESPONSES = "/v1/responses"
 EMBEDDINGS = "/v1/embeddings"
+FOR_A_CALL = "tool_calls"
 
 Json = dict[str, Any]
 
@@ -33,7 +34,7 @@ class Answer:
     reasoning: str = ""
     tool_calls: dict[int, ToolCall] = field(default_factory=dict)
     finish: str | None = None
-    """`length` where it was cut off, on every route."""
+    """On every route, `length` where it was cut off, and `FOR_A_CALL` where a tool is awaited."""
     prompt_tokens: int = 0
     new_tokens: int = 0
     cached_tokens: int | None = None
@@ -136,7 +137,7 @@ def _add_anthropic(answer: Answer, document: Json) -> None:
         answer.prompt_tokens = int(usage.get("input_tokens") or answer.prompt_tokens)
         answer.new_tokens = int(usage.get("output_tokens") or 0)
     if reason := message.get("stop_reason") or delta.get("stop_reason"):
-        answer.finish = "length" if reason == "max_tokens" else reason
+        answer.finish = {"max_tokens": "length", "tool_use": FOR_A_CALL}.get(reason, reason)
     blocks = [*enumerate(message.get("content") or ())]
     blocks.append((document.get("index", 0), document.get("content_block") or delta))
     for index, block in blocks:
@@ -154,7 +155,6 @@ def _add_response(answer: Answer, document: Json) -> None:
     response = document.get("response") or document
     if response.get("status") not in ("completed", "incomplete") or "output" not in response:
         return
-    answer.finish = "stop" if response["status"] == "completed" else "length"
     usage = response.get("usage") or {}
     answer.prompt_tokens = int(usage.get("input_tokens") or 0)
     answer.new_tokens = int(usage.get("output_tokens") or 0)
@@ -166,6 +166,8 @@ def _add_response(answer: Answer, document: Json) -> None:
             answer.reasoning += text
         else:
             answer.text += text
+    reason = FOR_A_CALL if answer.tool_calls else "stop"
+    answer.finish = reason if response["status"] == "completed" else "length"
 
 
 _READERS: dict[str, Callable[[Answer, Json], None]] = {

@@ -46,6 +46,8 @@ class Evidence(Record):
     memory: MemorySample | None = None
     efforts: dict[str, Effort] = Field(default_factory=dict)
     """By the name of the sample's field."""
+    borrowed: tuple[str, ...] = Field(default=(), exclude=True)
+    """The fields whose samples are from the evidence of another day."""
     breakdown: Verdict | None = None
     """On `health`, if the server died meanwhile."""
     unconfirmed: tuple[str, ...] = ()

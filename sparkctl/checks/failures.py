@@ -29,6 +29,11 @@ class ProbeFailed(Exception):
         # vLLM also says 400 when it can't write its own NaN as JSON.
         return self.status in (400, 404, 405, 422, 501) and not re.search(r"\bnan\b", str(self))
 
+    @property
+    def is_a_fault(self) -> bool:
+        """The server took the request, and then failed at it."""
+        return not (self.unsupported or self.busy or isinstance(self, OutOfTime))
+
 
 class OutOfTime(ProbeFailed):
     """The checks' budget cut a request off."""

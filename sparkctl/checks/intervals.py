@@ -20,6 +20,8 @@ _ROUND_NOISE = 0.1
 # Student's t at 97.5%, by degrees of freedom from 2.
 _T = (4.3, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.2, 2.18, 2.16, 2.14, 2.1)
 _NOTICEABLE_LOAD = 1.05
+_STALL_WEIGHT = 8
+"""Others' prefills can cost the mean step this many times what `Timing.load` estimates."""
 
 
 class Timing(Record):
@@ -30,7 +32,7 @@ class Timing(Record):
     typical: float | None = None
     """The cost of the median step, which other clients' occasional requests hardly move."""
     load: float = 1
-    """The most by which other clients and programs can have multiplied the cost."""
+    """The most by which other clients and programs can have multiplied a typical step."""
     seconds: float | None = None
     """How long all that was timed took."""
 
@@ -102,9 +104,24 @@ def figure(
     """Each side has one series for each start of its server. The interval is one of 95%."""
     rounds = min(map(len, (*reference, *candidate)))
     sides = [[start[:rounds] for start in side] for side in (reference, candidate)]
-    crowded = _is_crowded([timing for side in sides for start in side for timing in start])
-    old, new = ([_log_costs(start, crowded) for start in side] for side in sides)
-    loads = [[[math.log(each.load) for each in start] for start in side] for side in sides]
+    if not _is_crowded([timing for side in sides for start in side for timing in start]):
+        return _estimate(quantity, sides, drift)
+    by_median = _estimate(quantity, sides, drift, by_median=True)
+    # The median passes over the stalls that others cause, and over the release's own with them.
+    by_mean = _estimate(quantity, sides, drift, weight=_STALL_WEIGHT)
+    return by_mean if by_mean.slowdowns[0] > by_median.slowdowns[1] else by_median
+
+
+def _estimate(
+    quantity: Quantity,
+    sides: Sequence[Sequence[Series]],
+    drift: float,
+    *,
+    by_median: bool = False,
+    weight: float = 1,
+) -> Figure:
+    old, new = ([_log_costs(start, by_median) for start in side] for side in sides)
+    loads = [[[weight * math.log(t.load) for t in start] for start in side] for side in sides]
     rises = _paired(old, new)
     # Load explains only as much as it differed between the two sides, and it may explain nothing.
     unexplained = [rise - extra for rise, extra in zip(rises, _paired(*loads), strict=True)]
@@ -145,8 +162,8 @@ def _is_crowded(timings: Series) -> bool:
     return loaded and all(timing.typical for timing in timings)
 
 
-def _log_costs(series: Series, crowded: bool) -> list[float]:
-    return [math.log(max((crowded and each.typical) or each.cost, 1e-9)) for each in series]
+def _log_costs(series: Series, by_median: bool) -> list[float]:
+    return [math.log(max((by_median and each.typical) or each.cost, 1e-9)) for each in series]
 
 
 def _by_round(starts: Sequence[Sequence[float]]) -> list[float]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sparkctl.checks.client import Client, connect
@@ -111,7 +111,7 @@ STAGES = (
     Stage(
         "workload",
         "the workload",
-        [traffic.PROBE, "performance.workload"],
+        [traffic.PROBE, traffic.SPEED],
         _ANY,
         5,
         traffic.measure,
@@ -228,6 +228,21 @@ def _breakdown(client: Client, watched: WatchedServer) -> Verdict | None:
     return watched.fault()
 
 
+def completed(baseline: Evidence, stored: Evidence | None) -> Evidence:
+    """With the stored samples in place of those that the old server died in, or failed at."""
+    if not (stored and (stored.model, stored.edition) == (baseline.model, baseline.edition)):
+        return baseline
+
+    def is_lost(field: str) -> bool:
+        effort = baseline.efforts.get(field)
+        return effort.problem not in ("", NO_TIME) if effort else bool(baseline.breakdown)
+
+    fields = tuple(it.field for it in STAGES if is_lost(it.field) and getattr(stored, it.field))
+    efforts = {field: effort for field, effort in stored.efforts.items() if field in fields}
+    samples = {field: getattr(stored, field) for field in fields}
+    return baseline.but(**samples, efforts=baseline.efforts | efforts, borrowed=fields)
+
+
 def verdicts_for(
     config: ChecksConfig,
     after: Evidence,
@@ -260,8 +275,13 @@ def judge_probes(scope: Scope, after: Evidence, baseline: Evidence | None) -> li
     ]
     if after.breakdown is None:
         verdicts += _unsuited(scope, verdicts)
-        verdicts.append(speed.judge_speedup(scope, after.timings, before.timings if before else {}))
+        timed = _allowing_for(scope, standard, "performance", "workload")
+        verdicts.append(speed.judge_speedup(timed, after.timings, standard.timings))
     return [each for each in verdicts if each.check in COMPARED or scope.has(each.check)]
+
+
+def _allowing_for(scope: Scope, before: Evidence, *fields: str) -> Scope:
+    return replace(scope, stored=scope.stored or any(each in before.borrowed for each in fields))
 
 
 def _of_the_server(baseline: Evidence | None) -> Evidence:
@@ -279,7 +299,7 @@ def _judge_stage(
 ) -> Iterator[Verdict]:
     now, then = getattr(after, stage.field), getattr(before, stage.field)
     if now is not None:
-        yield from stage.judge(scope, now, then)
+        yield from stage.judge(_allowing_for(scope, before, stage.field), now, then)
         return
     first, *others = filter(scope.has, stage.probes)
     effort, old = after.efforts.get(stage.field), before.efforts.get(stage.field)

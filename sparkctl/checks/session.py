@@ -39,6 +39,8 @@ class Scope:
     """The keys of the release that differ from the baseline's."""
     stored: bool = False
     """The baseline is from another day."""
+    in_service: bool = False
+    """Nobody has sent the clients away, so room for them comes before a comparison."""
 
     def has(self, probe: str) -> bool:
         chosen = not self.only or probe in self.only or check_of(probe) in self.only
@@ -92,6 +94,14 @@ class Session:
         read = now.growth(first, "vllm:prompt_tokens_total") or 0
         in_flight = min(each.total("vllm:num_requests_running") or 0 for each in (first, now))
         return read > self.client.read - read_by_then + _LAGGING_TOKENS or in_flight > 0
+
+    @property
+    def must_make_room(self) -> bool:
+        """Whether the baseline's sizes may be too much for the server's clients."""
+        return self.scope.in_service and self.has_other_clients
+
+    def width_like(self, before: int) -> int:
+        return min(before, self.width) if self.must_make_room else before
 
     @cached_property
     def may_sample(self) -> bool:

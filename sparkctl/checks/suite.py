@@ -184,9 +184,8 @@ def verify(
 
     # The gain was over the release before this one.
     timing = config.performance.model_copy(update={"min_speedup": None})
-    scope = Scope(
-        config.model_copy(update={"performance": timing}), workload, light=not full, stored=True
-    )
+    config = config.model_copy(update={"performance": timing})
+    scope = Scope(config, workload, light=not full, stored=True, in_service=True)
     judgement = _run(server, scope, expectations, confirmed, stored, ruling)
     if _may_be_unlucky(judgement):
         judgement = _timed_again(server, scope, stored, judgement, ruling, "timed once more")

@@ -142,14 +142,15 @@ class Deployment:
         return verdict
 
     def check(self, baseline: Evidence | None, accept: Collection[str]) -> Evidence | None:
-        """Without a baseline, it is compared with what the old release showed at its commit."""
+        """What the baseline lacks is compared with what the old release showed at its commit."""
         unit, config, survey = self.unit, self.unit.play.checks, self.unit.head.survey
         if not config.any_on:
             return None
         self._begin("check", "checking")
         is_stored = baseline is None
-        if is_stored and not Drift.of(survey).upgraded:
-            baseline = stored_evidence(unit.head, survey.state.committed)
+        if not Drift.of(survey).upgraded:
+            stored = stored_evidence(unit.head, survey.state.committed)
+            baseline = checks.completed(baseline, stored) if baseline else stored
         unit.head.report.baseline = list(baseline.verdicts) if baseline else []
         judge = partial(
             checks.judge,

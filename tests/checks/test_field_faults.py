@@ -50,6 +50,21 @@ FAULTS = {
         "a streamed tool call",
         (CHAT, 'choice.pop("message")', 'choice.pop("message") | {"tool_calls": None}'),
     ),
+    "a tool call ends as an answer does": (
+        "output.tools",
+        "a tool call's finish reason: it is 'stop'",
+        (SERVING, '= "tool_calls"', '= "stop"'),
+    ),
+    "so does one on /v1/messages": (
+        "output.messages",
+        "it is 'end_turn'",
+        (CHAT, 'reason = "tool_use"', 'reason = "end_turn"'),
+    ),
+    "thinking can't be turned off": (
+        "output.reasoning",
+        "the model still thinks",
+        (CHAT, '.get("enable_thinking", True)', '.get("think", True)'),
+    ),
     "the answer is in the reasoning": (
         "output.chat",
         "all is in `reasoning`",
@@ -242,6 +257,30 @@ def test_what_no_sound_server_does_needs_no_baseline_to_fail(server, fault):
     config = only_probes(probe)
     assert standing(verdict_of(server, config)) == "fail"
     assert standing(verdict_of(server, config, measure_baseline(server, config))) == "fail, warning"
+
+
+@pytest.mark.parametrize(
+    ("probe", "is_hit"),
+    [
+        ("output.tools", lambda body: "tools" in body),
+        ("output.long_answer", lambda body: body.get("max_tokens", 0) > 1500),
+    ],
+)
+def test_nor_does_a_server_error(server, probe, is_hit):
+    error = HttpReply(500, b"oops")
+    broken = Intercepted(server.serve(*ABLE), lambda _, body: is_hit(body) and error)
+    config = only_probes(probe)
+    assert "answered 500: oops" in blocking(verdict_of(broken, config))[probe]
+    assert standing(verdict_of(broken, config, measure_baseline(broken, config))) == "fail, warning"
+
+
+def test_one_success_does_not_make_up_for_a_new_server_error(server, able_baseline):
+    def hit(path, body):
+        return path == "/v1/messages" and "Oslo" in str(body) and HttpReply(500)
+
+    broken = Intercepted(server.serve(*ABLE), hit)
+    verdict = verdict_of(broken, CONFIG, able_baseline, only=["output.messages"])
+    assert "it got an answer before" in blocking(verdict)["output.messages"]
 
 
 def test_a_request_that_hangs_is_not_taken_for_want_of_time(server, able_baseline):

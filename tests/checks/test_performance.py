@@ -9,7 +9,7 @@ from sparkctl.checks.intervals import QUANTITIES, Timing, figure
 from sparkctl.checks.probes import speed
 from sparkctl.checks.probes.speed import SpeedSample
 from sparkctl.checks.session import Scope
-from sparkctl.checks.verdict import NO_TIME, by_check
+from sparkctl.checks.verdict import NO_TIME, by_check, failed
 from tests.checks import traffic
 from tests.checks.bench import (
     PATIENT,
@@ -17,6 +17,7 @@ from tests.checks.bench import (
     blocking,
     only,
     only_probes,
+    probes_of,
     standing,
     verdict_of,
 )
@@ -102,6 +103,16 @@ CASES = {
     "on a quiet server, occasional stalls count": (
         sample(decode=series(typical=1)),
         sample(decode=series(1.4, typical=1)),
+        "fail",
+    ),
+    "and so they do beside a trace of other traffic": (
+        sample(decode=series(1, [1], load=1.06, typical=1) + series(typical=1)[1:]),
+        sample(decode=series(1.4, typical=1)),
+        "fail",
+    ),
+    "or beside the same client on both sides": (
+        sample(decode=series(1.4, load=1.2, typical=1)),
+        sample(decode=series(2.8, load=1.2, typical=1)),
         "fail",
     ),
     "a client that has left": (sample(decode=series(1.1, load=1.5)), USUAL, "pass"),
@@ -240,6 +251,27 @@ def test_heavy_probes_leave_room_for_other_clients(server):
     assert measure_baseline(crowded, config).performance.sizes.width == 3
 
 
+def test_verify_leaves_that_room_too_whatever_the_commit_measured(server):
+    class Crowded(traffic.WithTraffic):
+        def replay(self, calls, *, width, **options):
+            widths.append(min(width, len(calls)))
+            return super().replay(calls, width=width, **options)
+
+    config = ChecksConfig(prefix_cache=False, performance=PATIENT, output={"sampling": False})
+    stored, widths = measure_baseline(server.serve(), config), []
+    wide = {"width": 32}
+    sizes = stored.performance.sizes.model_copy(update=wide)
+    stored = stored.but(
+        performance=stored.performance.model_copy(update={"sizes": sizes}),
+        endurance=stored.endurance.model_copy(update=wide),
+    )
+    judgement = checks.verify(Crowded(server, traffic.missing), config, [], stored, full=True)
+    assert judgement.passed
+    assert max(widths) <= 8
+    assert judgement.evidence.long_context.prompt_tokens < 65_536 / 4
+    assert standing(probes_of(*judgement.verdicts)["performance.together"]) == "skipped"
+
+
 @pytest.mark.parametrize(
     ("fault", "probe", "said"),
     [
@@ -268,6 +300,25 @@ def test_being_too_slow_to_be_timed_is_no_way_past(stock_baseline, field, second
     after = before.but(**{field: None}, efforts={field: Effort(seconds=seconds, problem=NO_TIME)})
     config = only_probes("performance.decode" if field == "performance" else f"performance.{field}")
     assert standing(*checks.verdicts_for(config, after, before)) == expected
+
+
+@pytest.mark.parametrize(("factor", "expected"), [(1.2, "pass"), (2, "fail")])
+@pytest.mark.parametrize(
+    "gap",
+    [
+        {"breakdown": failed("health", "it died")},
+        {"efforts": {"performance": Effort(seconds=1, problem="it answered 500")}},
+    ],
+    ids=["died", "failed"],
+)
+def test_what_the_old_server_could_not_show_is_compared_with_its_commit(gap, factor, expected):
+    def evidence(**fields):
+        return Evidence(model="m", task="generate", **fields)
+
+    before = checks.completed(evidence(**gap), evidence(performance=USUAL))
+    after = evidence(performance=sample(decode=series(factor)))
+    assert standing(*checks.verdicts_for(DECODE, after, before)) == expected
+    assert not checks.completed(evidence(**gap), Evidence(model="n", performance=USUAL)).timings
 
 
 def test_a_lesser_figure_that_shows_nothing_is_not_called_a_pass():

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from sparkctl.agent.messages import Call, HttpReply
-from sparkctl.agent.replay import replay
+from sparkctl.agent.replay import _waited, replay
 from sparkctl.checks.answers import CHAT, COMPLETIONS, MESSAGES, ToolCall, read_answer
 
 
@@ -92,3 +92,10 @@ def test_so_is_one_on_anthropics_route():
 )
 def test_a_status_of_200_alone_is_no_success(answer, said):
     assert said in str(answer.failure)
+
+
+@pytest.mark.parametrize(("others", "expected"), [(5, 0.4), (0.1, 0.1), (0, 0)])
+def test_only_other_programs_excuse_a_wait_for_a_core(others, expected):
+    earlier = {"engine": (0, 0), "spinner": (0, 0)}
+    later = {"engine": (0.6e9, 0.4e9), "spinner": (0.4e9, 0.6e9)}
+    assert _waited(earlier, later, 1 + others) == pytest.approx(expected)

@@ -13,8 +13,9 @@ import pytest
 
 from sparkctl.agent.messages import HttpReply
 from sparkctl.checks import ChecksConfig, Evidence, Workload, judge, load_workload, measure_baseline
-from sparkctl.checks.answers import CHAT
+from sparkctl.checks.answers import CHAT, Answer, ToolCall
 from sparkctl.checks.probes import traffic
+from sparkctl.checks.probes.flaws import FLAWS
 from sparkctl.checks.probes.traffic import Attempt, TrafficSample
 from sparkctl.checks.session import Scope
 from sparkctl.checks.workload import Entry
@@ -92,18 +93,21 @@ def test_a_large_file_is_sampled_evenly_in_bounded_memory(tmp_path):
 
 
 def judged(before, after):
-    """Each side is two strings, with a letter for each request: `t` calls no tool, `f` fails."""
-    flaws = {".": (), "t": ("call no tool",), "f": ("fail",)}
+    """Each side is two strings, with a letter for each request: `t` calls no tool, `f` fails,
+    and `h` is cut off."""
+    attempts = {
+        ".": Attempt(flaws=(), seconds=1),
+        "t": Attempt(flaws=("call no tool",), seconds=1),
+        "f": Attempt(flaws=("fail",), seconds=1),
+        "h": Attempt(flaws=("fail",), seconds=60, late=True),
+    }
     samples = [
-        TrafficSample(
-            digest="",
-            width=1,
-            passes=[[Attempt(flaws=flaws[each], seconds=1) for each in run] for run in side],
-        )
+        TrafficSample(digest="", width=1, passes=[[*map(attempts.get, run)] for run in side])
         for side in (after, before)
     ]
     entries = tuple(Entry(line, CHAT, ASKING) for line in range(len(before[0])))
-    [verdict] = traffic.judge(Scope(ChecksConfig(), Workload("w", entries, len(entries))), *samples)
+    scope = Scope(ChecksConfig(), Workload("w", entries, len(entries)))
+    verdict, _ = traffic.judge(scope, *samples)
     return standing(verdict)
 
 
@@ -114,6 +118,9 @@ def judged(before, after):
         (["....."] * 2, ["ttt.."] * 2, "fail"),
         (["....."] * 2, ["t...."] * 2, "pass"),
         (["....."] * 2, ["f...."] * 2, "fail"),
+        (["....."] * 2, ["h...."] * 2, "fail"),
+        (["....."] * 2, ["h....", ""], "pass"),
+        (["....."] * 2, ["hhhhh", ""], "fail"),
         (["f...."] * 2, ["f...."] * 2, "pass"),
         (["t.t..", ".t.t."], ["tt..t", "tt..t"], "pass"),
         (["......"] * 2, ["f.f.f.", ".f.f.f"], "fail"),
@@ -137,6 +144,40 @@ def test_a_server_that_often_differs_from_itself_is_failed_only_for_more_than_th
 
     assert failures(0) <= 1
     assert failures(0.7) >= 90
+
+
+def answer(text="", finish="stop", **calls):
+    tool_calls = dict(enumerate(ToolCall(*call) for call in calls.items()))
+    return Answer(HttpReply(200), text=text, finish=finish, tool_calls=tool_calls)
+
+
+SCHEMA, QUERY = {"required": ["query"]}, '{"query": "a"}'
+CALL = answer(finish="tool_calls", search=QUERY)
+
+
+@pytest.mark.parametrize(
+    ("body", "before", "after", "gained"),
+    [
+        ({"tools": [TOOL]}, CALL, answer(search=QUERY), "end a tool call as if it were an answer"),
+        ({"tools": [TOOL]}, answer("Done."), CALL, "call a tool"),
+        ({"tools": [TOOL]}, answer(f"<tool_call>search {QUERY}"), CALL, None),
+        *(
+            (body, answer(QUERY), answer(worse), "get invalid JSON")
+            for body, worse in [
+                ({"response_format": {"type": "json_object"}}, "Sure!"),
+                ({"response_format": {"json_schema": {"schema": SCHEMA}}}, "{}"),
+                ({"structured_outputs": {"json": SCHEMA}}, "{}"),
+                ({"structured_outputs": {"json_object": True}}, "Sure!"),
+                ({"text": {"format": {"type": "json_schema", "schema": SCHEMA}}}, "{}"),
+                ({"output_config": {"format": {"schema": SCHEMA}}}, "{}"),
+            ]
+        ),
+        ({"response_format": {"type": "text"}, "tools": 1}, answer(QUERY), answer("Hi"), None),
+    ],
+)
+def test_the_flaw_that_an_answer_gains(body, before, after, gained):
+    found = [flaw for flaw, has in FLAWS.items() if has(body, after) and not has(body, before)]
+    assert found == ([gained] if gained else [])
 
 
 @pytest.fixture
@@ -193,6 +234,38 @@ def test_a_request_that_times_out_stays_in_the_score(server, errands):
     )
 
 
+def test_a_batch_that_hangs_leaves_time_to_send_it_again(server, errands):
+    class Timed(Intercepted):
+        def replay(self, calls, *, timeout, **options):
+            timeouts.extend([timeout] * any(b"Private 0" in call.body for call in calls))
+            return super().replay(calls, timeout=timeout, **options)
+
+    baseline, timeouts = measure_baseline(server.serve(*ABLE), WORKLOAD, errands), []
+    verdict_of(Timed(server, lambda *_: None), WORKLOAD, baseline, workload=errands)
+    first, second = timeouts
+    assert first <= WORKLOAD.budget / 2 < second
+
+
+@pytest.mark.parametrize(("words", "width"), [(1, 4), (6000, 1)])
+def test_long_prompts_go_out_as_few_at_once_as_the_server_can_read(server, tmp_path, words, width):
+    lines = [{"prompt": "word " * words, "max_tokens": 1}] * 8
+    baseline = measure_baseline(
+        Clocked(server.serve(), 2), WORKLOAD, load_workload(written(tmp_path, *lines))
+    )
+    assert baseline.workload.width == width
+
+
+def test_an_error_does_not_quote_the_prompt(server, errands):
+    def reject(_, body):
+        error = {"message": f"1 validation error: { {'msg': 'no', 'input': body.get('messages')} }"}
+        return "Private" in str(body) and HttpReply(400, json.dumps({"error": error}).encode())
+
+    baseline = measure_baseline(server.serve(*ABLE), WORKLOAD, errands)
+    judgement = judge(Intercepted(server, reject), WORKLOAD, [], baseline, workload=errands)
+    stored = judgement.evidence.model_dump_json()
+    assert ("validation error" in stored, "Private" in stored) == (True, False)
+
+
 def test_a_workload_that_the_server_rejects_is_refused_before_the_stop(server, errands):
     with pytest.raises(Refused, match=r"none of the workload's requests .* tool choice"):
         measure_baseline(server.serve(), WORKLOAD, errands)
@@ -237,3 +310,11 @@ def test_a_slower_workload_fails(server, errands):
     baseline = measure_baseline(Clocked(server.serve(*ABLE), 0.1), config, errands)
     verdict = verdict_of(Clocked(server, 0.2), config, baseline, workload=errands)
     assert "workload throughput went from" in blocking(verdict)["performance.workload"]
+
+
+def test_being_too_slow_to_be_timed_is_no_way_past(server, errands):
+    config = only_probes("performance.workload")
+    baseline = measure_baseline(server.serve(*ABLE), config, errands)
+    cut_off = HttpReply(0, seconds=3, error="no answer", late=True)
+    slow = Intercepted(server, lambda _, body: "Private" in str(body) and cut_off)
+    assert standing(verdict_of(slow, config, baseline, workload=errands)) == "inconclusive"

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from sparkctl.checks.answers import CHAT, COMPLETIONS, MESSAGES, RESPONSES, Answer, Json
+from sparkctl.checks.answers import CHAT, COMPLETIONS, FOR_A_CALL, MESSAGES, RESPONSES, Answer, Json
 from sparkctl.checks.client import GREEDY, STREAMED, Request
 from sparkctl.checks.probes import texts
 from sparkctl.checks.probes.cases import Case, Result, judge_results, quoted, result_of
@@ -249,7 +249,10 @@ def tools(ask: Asker) -> Iterator[Case]:
         request = ask.chat(errand, tools=_TOOLS)
         yield Case("a tool call's markup", [request], _unparsed_call, certain=True)
         yield Case("a tool call", [request], _no_call)
-        yield Case("a streamed tool call", [ask.chat(errand, tools=_TOOLS, **STREAMED)], _no_call)
+        streamed = ask.chat(errand, tools=_TOOLS, **STREAMED)
+        yield Case("a streamed tool call", [streamed], _no_call)
+        yield Case("a tool call's finish reason", [request], _no_finish_for_call)
+        yield Case("a streamed tool call's finish reason", [streamed], _no_finish_for_call)
     required = ask.chat(_ERRANDS[0], tools=_TOOLS, tool_choice="required")
     yield Case("a required tool call", [required], _no_call)
 
@@ -271,6 +274,11 @@ def _no_call(answer: Answer) -> str | None:
     return None
 
 
+def _no_finish_for_call(answer: Answer) -> str | None:
+    """An agent's loop ends at any other reason."""
+    return None if answer.finish == FOR_A_CALL else f"it is {quoted(str(answer.finish))}"
+
+
 def reasoning(ask: Asker) -> Iterator[Case]:
     def mixed(answer: Answer) -> str | None:
         if not answer.reasoning.strip() or _THINK_TAG.search(answer.text):
@@ -279,6 +287,10 @@ def reasoning(ask: Asker) -> Iterator[Case]:
 
     def cut_short(answer: Answer) -> str | None:
         return None if answer.reasoning.strip() else mixed(answer)
+
+    def still_thinks(answer: Answer) -> str | None:
+        thinks = answer.reasoning.strip() or _THINK_TAG.search(answer.text)
+        return "it is off, and the model still thinks" if thinks else None
 
     if not ask.traits.thinks:
         yield Case("reasoning", [ask.chat(texts.QUESTION)], mixed)
@@ -290,7 +302,9 @@ def reasoning(ask: Asker) -> Iterator[Case]:
     yield Case(
         "streamed reasoning", [ask.chat(texts.QUESTION, **_thinking(True), **STREAMED)], mixed
     )
-    yield Case("thinking turned off", [ask.chat(texts.QUESTION, **_thinking(False))], _no_answer)
+    unthinking = ask.chat(texts.QUESTION, **_thinking(False))
+    yield Case("thinking turned off", [unthinking], _no_answer)
+    yield Case("the switch for thinking", [unthinking], still_thinks)
 
 
 def images(ask: Asker) -> Iterator[Case]:
@@ -326,6 +340,7 @@ def messages(ask: Asker) -> Iterator[Case]:
     for errand in ask.errands:
         request = partial(ask.message, errand, tools=offered)
         yield Case("a tool call on /v1/messages", [request()], _no_call)
+        yield Case("a tool call's stop reason on /v1/messages", [request()], _no_finish_for_call)
         yield Case("a streamed tool call on /v1/messages", [request(stream=True)], _no_call)
         reminded = request(_turn("system", "Keep your answers short."))
         yield Case("a tool call on /v1/messages after a system message", [reminded], _no_call)

@@ -27,7 +27,7 @@ class Case:
     fault: Callable[..., str | None]
     """Takes an answer for each request, and says what is wrong with them."""
     certain: bool = False
-    """No sound server has that fault, whatever its model. Passing does not prove the ability."""
+    """No sound server has that fault, or fails at it. Passing does not prove the ability."""
 
 
 class Result(Record):
@@ -36,6 +36,8 @@ class Result(Record):
     fault: str = ""
     certain: bool = False
     answered: bool = True
+    broke: bool = False
+    """The server took a request, and then failed at it."""
     late: bool = False
     """The budget cut it off."""
     seconds: float = 0
@@ -46,11 +48,12 @@ class Result(Record):
 
     @property
     def is_surely_wrong(self) -> bool:
-        return self.certain and self.answered and not self.works
+        return self.certain and (self.answered or self.broke) and not self.works
 
 
 def result_of(probe: str, case: Case, answers: Sequence[Answer]) -> Result:
-    failure = next((answer.failure for answer in answers if answer.failure), None)
+    failures = [answer.failure for answer in answers if answer.failure]
+    failure = max(failures, key=lambda each: each.is_a_fault, default=None)
     fault = str(failure) if failure else case.fault(*answers) or ""
     return Result(
         probe=probe,
@@ -58,14 +61,19 @@ def result_of(probe: str, case: Case, answers: Sequence[Answer]) -> Result:
         fault=fault,
         certain=case.certain,
         answered=not failure,
+        broke=bool(failure and failure.is_a_fault),
         late=isinstance(failure, OutOfTime),
         seconds=round(max(answer.reply.seconds for answer in answers), 2),
     )
 
 
+def patience(before: float) -> float:
+    """All the seconds that something could need, if it took that long on the old server."""
+    return 3 * before + 5
+
+
 def is_overdue(seconds: float, before: float) -> bool:
-    """Whether something that the budget cut off had had all the time that it could need."""
-    return seconds > 3 * before + 5
+    return seconds > patience(before)
 
 
 def judge_results(after: Sequence[Result], before: Sequence[Result]) -> Iterator[Verdict]:
@@ -93,6 +101,9 @@ def _judge_label(now: Sequence[Result], then: Sequence[Result]) -> Verdict:
         if any(result.is_surely_wrong for result in then):
             return failed(probe, summary).excused(AS_BEFORE)
         return regressed(probe, summary)
+    for new, old in zip(now, then, strict=False):
+        if new.broke and old.answered:
+            return regressed(probe, f"{label}: {new.fault} (it got an answer before)")
     if any(result.works for result in now):
         return passed(probe, label)
     for new, old in zip(now, then, strict=False):

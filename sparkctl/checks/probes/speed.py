@@ -58,10 +58,15 @@ class SpeedSample(Record):
     sizes: Sizes | None = None
     timings: dict[str, tuple[Timing, ...]] = Field(default_factory=dict)
 
+    def timings_like(self, sizes: Sizes | None) -> Timings:
+        """A batch can't be compared with one of another width."""
+        alike = not (sizes and self.sizes) or sizes == self.sizes
+        return {key: it for key, it in self.timings.items() if alike or "together" not in key}
+
 
 def measure(session: Session, before: SpeedSample | None) -> SpeedSample:
     """Time what the baseline timed, or else what suits this server's speed."""
-    metrics, old = session.first_metrics, before.timings if before else {}
+    metrics = session.first_metrics
     sample = SpeedSample(
         capacity_tokens=metrics.capacity_tokens, capacity_in_blocks=metrics.capacity_in_blocks
     )
@@ -69,6 +74,9 @@ def measure(session: Session, before: SpeedSample | None) -> SpeedSample:
         return sample
     suitable = _sizes(session)  # which also warms the greedy paths up
     sizes = before.sizes if before and before.sizes else suitable
+    if session.scope.has("performance.together"):
+        sizes = sizes.model_copy(update={"width": session.width_like(sizes.width)})
+    old = before.timings_like(sizes) if before else {}
     _warm_the_sampler_up(session, sizes)
     timings: dict[str, tuple[Timing, ...]] = {}
     fewest = session.config.performance.samples
@@ -245,7 +253,7 @@ def _steps_a_draft_token(batches: Sequence[Batch]) -> Timing | None:
 def judge(scope: Scope, after: SpeedSample, before: SpeedSample | None) -> Iterator[Verdict]:
     old = before or SpeedSample()
     yield _capacity(scope, after, old)
-    yield from judge_timings(scope, after.timings, old.timings)
+    yield from judge_timings(scope, after.timings, old.timings_like(after.sizes))
     drafts = "performance.drafts"
     lost = "drafts" in old.timings and "drafts" not in after.timings and "together" in after.timings
     if lost and not scope.may_have_set("speculative-config"):

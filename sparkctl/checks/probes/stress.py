@@ -24,6 +24,7 @@ _LONG_ANSWER = 2048
 _TOKENS_IN_ALL = 5000
 _CUE = texts.PASSAGE.index(" a little")
 _ROUNDS = 3
+_CACHE_BESIDE_OTHERS = 0.25
 
 
 class Utterance(Record):
@@ -130,17 +131,20 @@ def measure_long(session: Session, before: LongSample | None) -> LongSample:
 
 
 def _sized(session: Session, before: LongSample | None) -> LongSample:
-    """As the baseline's, unless the user has shortened the model's context."""
+    """As the baseline's, unless the user has shortened the context or others need the cache."""
     client, metrics = session.client, session.first_metrics
-    fits = before and before.prompt_tokens + before.new_tokens + 16 <= client.max_length
-    if before and (fits or not session.scope.may_have_set("max-model-len")):
-        return LongSample(characters=before.characters, new_tokens=before.new_tokens)
-    new_tokens = within(1 / session.pace.step, 12, min(64, client.max_length // 8))
     capacity = metrics.capacity_tokens or metrics.capacity_in_blocks or math.inf
+    if before:
+        too_long = before.prompt_tokens + before.new_tokens + 16 > client.max_length
+        shortened = too_long and session.scope.may_have_set("max-model-len")
+        crowds = before.prompt_tokens > _CACHE_BESIDE_OTHERS * capacity and session.must_make_room
+        if not (shortened or crowds):
+            return LongSample(characters=before.characters, new_tokens=before.new_tokens)
+    new_tokens = within(1 / session.pace.step, 12, min(64, client.max_length // 8))
     tokens = min(
         _LONG_PROMPT,
         0.97 * (client.max_length - new_tokens) - 32,
-        capacity * (0.25 if session.has_other_clients else 0.9),
+        capacity * (_CACHE_BESIDE_OTHERS if session.has_other_clients else 0.9),
         # Attention costs more in a long prompt, and without a cache it is read three times.
         session.seconds_left() / session.pace.prefill / (4.5 if metrics.caching_is_off else 1.5),
     )
@@ -192,7 +196,7 @@ def measure_endurance(session: Session, before: EnduranceSample | None) -> Endur
     length = min(before.answer_tokens if before else affordable, longest)
     if not session.scope.has("output.long_answer"):  # it may be what kills this server
         length = 32
-    width = before.width if before else session.width
+    width = session.width_like(before.width) if before else session.width
 
     def batch(size: int) -> list[Request]:
         """As long as it takes to reach the tokens in all. Each of them slows the long answer."""
@@ -229,8 +233,12 @@ def _judge_long_answer(long: Answer, length: int) -> Iterator[Result]:
         sound = not _is_degenerate(tail) and tail in answer.text[: len(answer.text) // 2]
         return None if sound else f"it leaves its pattern, and ends in {quoted(tail)}"
 
-    yield result_of("output.long_answer", Case("a long answer", (), cut_short), [long])
-    yield result_of("output.long_answer", Case("a long answer's end", (), decayed), [long])
+    for case in (
+        Case("a long answer's stream", (), lambda _: None, certain=True),
+        Case("a long answer", (), cut_short),
+        Case("a long answer's end", (), decayed),
+    ):
+        yield result_of("output.long_answer", case, [long])
 
 
 def judge_endurance(

@@ -2,10 +2,11 @@
 
 import json
 import math
+import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from statistics import fmean
-from typing import Any
 
 from pydantic import Field
 
@@ -14,10 +15,12 @@ from sparkctl.checks.client import Batch, Request
 from sparkctl.checks.failures import OutOfTime
 from sparkctl.checks.intervals import Timing
 from sparkctl.checks.probes import speed
-from sparkctl.checks.probes.cases import is_overdue
+from sparkctl.checks.probes.cases import is_overdue, patience
+from sparkctl.checks.probes.flaws import FLAWS
 from sparkctl.checks.probes.hit_counter import HITS, QUERIES
 from sparkctl.checks.session import Scope, Session, fresh_salt
 from sparkctl.checks.verdict import (
+    NO_TIME,
     Example,
     Record,
     Row,
@@ -30,7 +33,7 @@ from sparkctl.checks.verdict import (
 )
 from sparkctl.checks.workload import ROUTES, Entry, Workload
 
-PROBE = "output.workload"
+PROBE, SPEED = "output.workload", "performance.workload"
 _ALPHA = 0.005
 """The chance of a false alarm that each test may have."""
 _NEAR_TIES = 0.02
@@ -38,49 +41,8 @@ _NEAR_TIES = 0.02
 _PROMPT_TOKENS_A_STEP = 64
 _MOST_EXAMPLES = 10
 _FAILS = "fail"
-
-
-def _is_invalid(body: dict[str, Any], answer: Answer) -> bool:
-    """Whether a tool's arguments or a JSON answer can't be read, or lack a required key."""
-    functions = [tool.get("function", tool) for tool in _objects(body.get("tools"))]
-    schemas = {
-        f.get("name"): f.get("parameters") or f.get("input_schema") for f in _objects(functions)
-    }
-    for call in answer.tool_calls.values():
-        if call.name not in schemas or not _fits(call.arguments or "{}", schemas[call.name]):
-            return True
-    for form in _objects([body.get("response_format")]):
-        if form.get("type") in ("json_object", "json_schema") and not answer.tool_calls:
-            schema = next(
-                (each.get("schema") for each in _objects([form.get("json_schema")])), None
-            )
-            return not _fits(answer.text, schema)
-    return False
-
-
-def _objects(items: object) -> list[dict[str, Any]]:
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
-
-
-def _fits(text: str, schema: object) -> bool:
-    try:
-        value = json.loads(text)
-    except ValueError:
-        return False
-    required = schema.get("required") if isinstance(schema, dict) else None
-    if not (required and isinstance(required, list)):
-        return True
-    return isinstance(value, dict) and all(key in value for key in map(str, required))
-
-
-_FLAWS: dict[str, Callable[[dict[str, Any], Answer], bool]] = {
-    "get an empty answer": lambda _, answer: not (answer.text.strip() or answer.tool_calls),
-    "call no tool": lambda body, answer: bool(body.get("tools")) and not answer.tool_calls,
-    "get invalid JSON": _is_invalid,
-    "run into their token limit": lambda _, answer: not answer.ended,
-    "end before their token limit": lambda _, answer: answer.ended,
-}
-"""Only a change counts: a request that called no tool before need not call one now."""
+_ECHO = re.compile(r"'input':|input_value=")
+"""Where a validation error of vLLM's begins to quote the request."""
 
 
 class Attempt(Record):
@@ -104,14 +66,13 @@ def measure(session: Session, before: TrafficSample | None) -> TrafficSample:
     workload = session.scope.workload
     assert workload
     before = before if before and before.digest == workload.digest else None
-    width = before.width if before else min(session.width, math.ceil(len(workload.entries) / 2))
+    width = session.width_like(before.width) if before else _width(session, workload.entries)
     entries = workload.entries[: len(before.passes[0])] if before else workload.entries
     half_time = math.inf if before else time.monotonic() + session.seconds_left() / 2.2
-    first = [*_pass(session, entries, width, half_time)]
+    first = [*_pass(session, entries, width, half_time, before.passes[0] if before else ())]
     sent = sum(len(batch.answers) for batch in first)
     second = [*_pass(session, entries[:sent], width, math.inf)]
-    complete = [batch for batch in first + second if not any(a.reply.late for a in batch.answers)]
-    timings = tuple(map(_timing, complete))
+    timings = tuple(filter(None, map(_timing, first + second)))
     return TrafficSample(
         digest=workload.digest,
         width=width,
@@ -121,11 +82,29 @@ def measure(session: Session, before: TrafficSample | None) -> TrafficSample:
     )
 
 
-def _pass(session: Session, entries: Sequence[Entry], width: int, until: float) -> Iterator[Batch]:
-    """Each pass starts with a cold cache, and its requests can hit what they leave there."""
-    client, salt = session.client, fresh_salt()
+def _width(session: Session, entries: Sequence[Entry]) -> int:
+    """As many at once as the server can read in half a pass: few end before all are read."""
+    batch = entries[: min(session.width, math.ceil(len(entries) / 2))]
+    tokens = (len(json.dumps(entry.body, ensure_ascii=False)) / 4 for entry in batch)
+    affordable = session.seconds_left() / 4 / session.pace.prefill
+    return max(sum(total <= affordable for total in accumulate(tokens)), 1)
+
+
+def _pass(
+    session: Session,
+    entries: Sequence[Entry],
+    width: int,
+    until: float,
+    like: Sequence[Attempt] = (),
+) -> Iterator[Batch]:
+    """Each pass starts with a cold cache, and its requests can hit what they leave there.
+
+    A batch that takes far longer than those of `like` is cut off while there is time for another
+    pass, which tells a request that hangs from an answer that ran on by chance.
+    """
+    client, salt, deadline = session.client, fresh_salt(), session.client.deadline
     for start in range(0, len(entries), width):
-        if time.monotonic() >= (min(until, client.deadline) if start else client.deadline):
+        if time.monotonic() >= (min(until, deadline) if start else deadline):
             return
         client.server.progress(f"replaying the workload: {start} of {len(entries)}")
         requests = []
@@ -136,7 +115,12 @@ def _pass(session: Session, entries: Sequence[Entry], width: int, until: float) 
             if body.get("stream") and entry.path.endswith("completions"):
                 body["stream_options"] = {"include_usage": True}
             requests.append(Request(entry.path, body))
-        yield client.replay(requests, width, watch=True)
+        usual = max((each.seconds for each in like[start : start + width]), default=math.inf)
+        now = time.monotonic()
+        client.deadline = min(max(now + patience(usual) + 1, (now + deadline) / 2), deadline)
+        batch = client.replay(requests, width, watch=True)
+        client.deadline = deadline
+        yield batch
 
 
 def _attempts(entries: Sequence[Entry], batches: Sequence[Batch]) -> tuple[Attempt, ...]:
@@ -148,9 +132,9 @@ def _attempt(entry: Entry, answer: Answer) -> Attempt:
     seconds = round(answer.reply.seconds, 2)
     if answer.failure:
         late = isinstance(answer.failure, OutOfTime)
-        said = f"no answer in {seconds:g} s" if late else str(answer.failure)
+        said = f"no answer in {seconds:g} s" if late else _ECHO.split(str(answer.failure))[0]
         return Attempt(flaws=(_FAILS,), seconds=seconds, late=late, said=said)
-    flaws = tuple(flaw for flaw, has in _FLAWS.items() if has(entry.body, answer))
+    flaws = tuple(flaw for flaw, has in FLAWS.items() if has(entry.body, answer))
     calls = [f"[calls {call.name}({call.arguments})]" for call in answer.tool_calls.values()]
     thought = (
         [f"[reasoning: {answer.reasoning}]"]
@@ -161,11 +145,14 @@ def _attempt(entry: Entry, answer: Answer) -> Attempt:
     return Attempt(flaws=flaws, seconds=seconds, said=said)
 
 
-def _timing(batch: Batch) -> Timing:
+def _timing(batch: Batch) -> Timing | None:
     """Sampled answers differ in length, so the time is spread over all the work that was done."""
-    answers = batch.answers
+    answers = [answer for answer in batch.answers if not answer.reply.late]
+    if len(answers) < 0.75 * len(batch.answers):
+        return None
     seconds = fmean(answer.reply.seconds for answer in answers)
-    tokens = sum(each.new_tokens + each.prompt_tokens / _PROMPT_TOKENS_A_STEP for each in answers)
+    each = fmean(it.new_tokens + it.prompt_tokens / _PROMPT_TOKENS_A_STEP for it in answers)
+    tokens = each * len(batch.answers)
     return Timing(cost=seconds / (tokens or 1), load=speed.decoding_load(batch), seconds=seconds)
 
 
@@ -183,7 +170,14 @@ def judge(scope: Scope, after: TrafficSample, before: TrafficSample | None) -> I
     before = before if before and before.digest == after.digest else None
     assert scope.workload
     yield _judge_answers(scope, scope.workload, after, before)
-    yield from speed.judge_timings(scope, after.timings, before.timings if before else {})
+    old = before.timings if before and before.width == after.width else {}
+    if after.timings:
+        yield from speed.judge_timings(scope, after.timings, old)
+    elif old:
+        summary = "the old server had time for a batch of the workload, and this one had not"
+        yield inconclusive(SPEED, summary, "Raise checks.budget.").but(provisional=True)
+    else:
+        yield skipped(SPEED, NO_TIME)
 
 
 def _judge_answers(
@@ -200,7 +194,7 @@ def _judge_answers(
     pairs = [*_pairs(before, after)]
     problems: list[str] = []
     examples: dict[int, Example] = {}
-    for flaw in (_FAILS, *_FLAWS):
+    for flaw in (_FAILS, *FLAWS):
         worse = _worsened(flaw, pairs)
         for index, old, new in worse:
             examples.setdefault(index, _example(scope, workload, index, flaw, old, new))
@@ -250,7 +244,11 @@ def _worsened(flaw: str, pairs: Sequence[_Pair]) -> list[_Pair]:
     # By chance, at most as many get worse as get better, and at most as many as waver.
     often = _binomial_tail(len(worse), len(worse) + better + wavering, 1 / 3) < _ALPHA
     # And of those that waver, at most one in eight is fine twice and then flawed twice.
-    turned = sum(count(new) - count(old) == len(new) for _, old, new in worse)
+    # An answer that was cut off only once may have run on by chance.
+    turned = sum(
+        count(new) - count(old) == len(new) and (len(new) > 1 or not new[0].late)
+        for _, old, new in worse
+    )
     expected = wavering / 8 + (0 if flaw == _FAILS else max(_NEAR_TIES * len(pairs), better))
     return worse if often or _poisson_tail(turned, expected) < _ALPHA else []
 
@@ -277,7 +275,8 @@ def _example(
 ) -> Example:
     entry = workload.entries[index]
     prompt = entry.body[ROUTES[entry.path]]
-    last = json.dumps(prompt[-1] if _objects(prompt) else prompt, ensure_ascii=False)
+    is_chat = isinstance(prompt, list) and isinstance(prompt[-1], dict)
+    last = json.dumps(prompt[-1] if is_chat else prompt, ensure_ascii=False)
     return Example(
         source=f"{workload.name}:{entry.line}",
         problem=f"among those that now {flaw}",

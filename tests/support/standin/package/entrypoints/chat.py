@@ -69,10 +69,11 @@ def anthropic(chat, body):
     for function in (call["function"] for call in said.get("tool_calls", ())):
         given = json.loads(function["arguments"])
         blocks.append({"type": "tool_use", "name": function["name"], "input": given})
+    reason = "tool_use" if said.get("tool_calls") else "end_turn"
     if not body.get("stream"):
-        return {"content": blocks, "stop_reason": "end_turn"}
+        return {"content": blocks, "stop_reason": reason}
     starts = [{"index": index, "content_block": block} for index, block in enumerate(blocks)]
-    return iter([*starts, {"delta": {"stop_reason": "end_turn"}}])
+    return iter([*starts, {"delta": {"stop_reason": reason}}])
 
 
 def responses(chat, body):

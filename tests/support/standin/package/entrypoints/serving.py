@@ -38,6 +38,8 @@ class Serving:
         reply = self.completions(body | {"prompt": prompt, "stream": False})
         for choice in reply["choices"]:
             choice["message"] = chat.message(prompt, choice.pop("text"), body, self.flags)
+            if choice["message"].get("tool_calls"):
+                choice["finish_reason"] = "tool_calls"
         return chat.chat_events(reply) if body.get("stream") else reply
 
     def embeddings(self, body):
