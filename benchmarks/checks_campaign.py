@@ -61,7 +61,20 @@ def build(server: str, folder: Path) -> SandboxHost:
     if server == "vision":
         model = replace(model, folder=cached_folder("model-smolvlm", download, Silent()))
     env = {**library_env(Silent()), **processes.mark(folder)}
-    return build_host(folder, runtime, model, env=env, serve_args=SERVERS[server])
+    host = build_host(folder, runtime, model, env=env, serve_args=SERVERS[server])
+    if server == "vision":
+        accept_unsplit_images(host)
+    return host
+
+
+def accept_unsplit_images(host: SandboxHost) -> None:
+    """transformers counts such an image as no patches, which kills the engine.
+
+    Split into 17, an image takes a CPU longer than the checks' budget.
+    """
+    model = host.site_packages / "vllm/model_executor/models/idefics3.py"
+    counts = "torch.tensor(num_patches)"
+    model.write_text(model.read_text().replace(counts, f"{counts}.clamp(min=1)"))
 
 
 @contextmanager

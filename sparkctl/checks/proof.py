@@ -306,7 +306,7 @@ def _judge_stage(
     timed = next((probe for probe in (first, *others) if check_of(probe) == "performance"), None)
     if effort is None:
         yield from (
-            skipped(probe, "not tried: the release had failed by then")
+            skipped(probe, "not tried, since an earlier probe had failed")
             for probe in (first, *others)
         )
     elif effort.problem != NO_TIME:
