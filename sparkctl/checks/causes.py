@@ -26,11 +26,12 @@ _FATAL = re.compile(r"failed to start|encountered a fatal error|WorkerProc hit a
 # How a mod folder's run.sh refuses a start.
 _REFUSAL = "[sparkctl] ERROR: "
 _CHAINED = re.compile(r"During handling of the above|The above exception was the direct")
+_INVALID_CONFIG = re.compile(r"ValidationError: \d+ validation errors? for \w+$")
 
 
 def root_cause(log_lines: Sequence[str], ending: str = "") -> str:
     """The engine's own exception. Failing any, how the process ended and its last line."""
-    entries = [split_prefix(line) for line in log_lines]
+    entries = entries_of(log_lines)
     texts = [text for _, text in entries if text.strip()]
     for text in reversed(texts):
         if text.startswith(_REFUSAL):
@@ -46,6 +47,18 @@ def root_cause(log_lines: Sequence[str], ending: str = "") -> str:
         return candidates[-1].strip()
     last_line = f"its last line: {texts[-1].strip()}" if texts else ""
     return "; ".join(filter(None, (ending, last_line)))
+
+
+def entries_of(log_lines: Sequence[str]) -> list[tuple[str, str]]:
+    """Each line, split. Pydantic's heading gets the first error that it heads, and its field."""
+    entries = [split_prefix(line) for line in log_lines]
+    for index, (process, heading) in enumerate(entries):
+        if _INVALID_CONFIG.search(heading):
+            told = [text for writer, text in entries[index + 1 :] if writer == process][:2]
+            error = told[:1] if "".join(told).startswith(" ") else told
+            parts = [text.partition(" [type=")[0].strip() for text in error]
+            entries[index] = process, ": ".join([heading, *parts])
+    return entries
 
 
 def split_prefix(line: str) -> tuple[str, str]:

@@ -94,7 +94,7 @@ def _conclude(
     large = [it for it in speeds if abs(it.change) >= max(_UNMISSABLE, floors[it.name])]
     typical = median(each.change if each.higher_is_better else -each.change for each in speeds)
     reach = median((each.high - each.low) / 2 for each in speeds)
-    told = f"the median timing is {typical:+.1%}, give or take {reach:.0%}"
+    told = f"the median gain in speed is {typical:+.1%}, give or take {reach:.0%}"
     if large or abs(typical) >= SAME or reach >= _UNMISSABLE:
         return "inconclusive", f"too noisy to tell: {_listed(large) or told}; add --rounds"
     return "same", told

@@ -138,9 +138,7 @@ class Bench:
         if load := next(filter(None, map(load_seconds, stored.verdicts)), None):
             probing = sum(each.seconds for each in stored.efforts.values()) or self.config.budget
             total = restarts * (load + probed * probing) + probing
-            text += (
-                f"; up to about {duration(total)}, since its server last loaded in {duration(load)}"
-            )
+            text += f"; roughly {duration(total)}, since its server last loaded in {duration(load)}"
         else:
             text += "; it has no load time on record"
         self.unit.run.emit((), "note", text)

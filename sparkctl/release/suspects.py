@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from sparkctl.checks.causes import root_cause, split_prefix
+from sparkctl.checks.causes import entries_of, root_cause
 from sparkctl.patching import PatchSet
 
 _FRAME = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d+)')
@@ -57,7 +57,7 @@ def _mention(key: str, message: str) -> str:
 
 def _fatal_frames(log: Sequence[str]) -> Iterator[tuple[str, str, str]]:
     """The file, line number and source of each frame, from the innermost outwards."""
-    entries, cause = [split_prefix(line) for line in log], root_cause(log)
+    entries, cause = entries_of(log), root_cause(log)
     end = next((n for n, (_, text) in enumerate(entries) if cause and text.strip() == cause), 0)
     below = ""
     for process, text in reversed(entries[:end]):

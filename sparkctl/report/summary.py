@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from sparkctl.checks import Verdict
-from sparkctl.checks.causes import root_cause, split_prefix
+from sparkctl.checks.causes import entries_of, root_cause
 from sparkctl.deploy.results import HostReport, Outcome, Problem, Report
 from sparkctl.errors import Exit
 from sparkctl.text import counted
@@ -155,7 +155,7 @@ def died(host: HostReport) -> bool:
 
 
 def _cause(host: HostReport) -> int | None:
-    texts = [split_prefix(line)[1].strip() for line in host.log]
+    texts = [text.strip() for _, text in entries_of(host.log)]
     if died(host):
         cause = root_cause(host.log)
         return next((n for n, text in enumerate(texts) if cause and cause in text), None)

@@ -45,6 +45,24 @@ CASES = {
         ["Traceback (most recent call last):", '  File "x.py"', "ImportError: no name 'y'"],
         "ImportError: no name 'y'",
     ),
+    "what is wrong with a configuration, not only that something is": (
+        [
+            PARENT + "pydantic_core.ValidationError: 1 validation error for ModelConfig",
+            PARENT + "  Value error, max_model_len is too large. [type=value_error, input_value=1]",
+            PARENT + "    For further information visit",
+        ],
+        "pydantic_core.ValidationError: 1 validation error for ModelConfig: "
+        "Value error, max_model_len is too large.",
+    ),
+    "and with which field": (
+        [
+            "ValidationError: 2 validation errors for CacheConfig",
+            "block_size",
+            "  Input should be greater than 0 [type=greater_than]",
+        ],
+        "ValidationError: 2 validation errors for CacheConfig: "
+        "block_size: Input should be greater than 0",
+    ),
     "a shell's complaint": (["sh: 1: vllm: not found"], "sh: 1: vllm: not found"),
     "a mod folder's refusal": (
         ["[sparkctl] ERROR: x.py is not the planned file", "Error: patch script failed"],

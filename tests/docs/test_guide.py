@@ -71,5 +71,7 @@ def test_each_task_ends_as_the_guide_says(lab, box):
     follow("Find what broke", lab, box)
     assert api.load_run("bisect", lab.project).culprits == ["args.enable-prefix-caching"]
     assert serves() == ("0.32.0", {"alpha"})
-    assert "patchsets.pr-12345" in follow("Go back", lab, box)
+    history, _, rollback = follow("Go back", lab, box).rpartition(": committed")
+    assert "patchsets.pr-12345" in history
+    assert "- patchsets.pr-12345" in rollback
     assert serves() == ("0.32.0", {"stock"})

@@ -336,7 +336,7 @@ def unmeasured(
     config: PrefixCacheConfig, reason: str, before: CacheSample | None = None
 ) -> Verdict:
     if before and any(probe.repeat.low for probe in before.probes):
-        return failed(CHECK, f"{reason}; before, {_describe(before)}")
+        return failed(CHECK, f"{reason}, and the old server had hits: {_describe(before)}")
     if config.min_hit_ratio:
         return failed(CHECK, f"{reason}, but the playbook sets min_hit_ratio")
     return skipped(CHECK, reason)

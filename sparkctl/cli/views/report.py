@@ -92,15 +92,15 @@ def show_differences(differences: Mapping[str, Difference], margin: str) -> None
 
 
 def _show_release(host: HostReport, *, files: bool) -> None:
-    others = {key: it for key, it in host.differences.items() if not key.startswith("patchsets.")}
-    show_differences(others, "  ")
+    unlisted = host.removes if host.outcome == "would-change" else []
+    told_below = {f"patchsets.{name}" for name in (*host.patchsets, *unlisted)}
+    show_differences({k: it for k, it in host.differences.items() if k not in told_below}, "  ")
     outcomes = [
         patching.Outcome(name, p.version, p.state, p.detail) for name, p in host.patchsets.items()
     ]
     show_outcomes(outcomes, margin="  ")
-    for name in host.removes if host.outcome in ("would-change", "committed") else ():
-        fate = "removed" if host.outcome == "committed" else "a rollout removes it"
-        show_prose("  ", f"{name} is not in the playbook: {fate}", "yellow")
+    for name in unlisted:
+        show_prose("  ", f"{name} is not in the playbook: a rollout removes it", "yellow")
     show_off_record(host.off_record, margin="  ")
     for path, how in host.files.items() if files else ():
         say(f"  {_FILE_SIGNS[how]} {path}")
