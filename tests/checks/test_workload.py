@@ -188,6 +188,7 @@ def errands(tmp_path):
             "messages": [{"role": "user", "content": f"Private {n}"}],
             "tools": [TOOL],
             "stream": n > 2,
+            "temperature": 0,  # a sampled answer's length would scatter the timings
         }
         for n in range(6)
     ]
