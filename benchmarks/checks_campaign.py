@@ -102,10 +102,10 @@ def roll_out(host: SandboxHost, case: Case) -> dict[str, Any]:
     play = {"hosts": "all", "patchsets": names, **case.play}
     (host.folder / "site.yml").write_text(yaml.safe_dump([play]))
     command = [sys.executable, "-m", "sparkctl", "rollout", "site.yml", "-i", "hosts.yml"]
+    # A campaign that resumes at the stock release would otherwise find nothing to change.
+    command += ["--restart", "--yes", "--json"]
     with other_client(host.url, case.traffic) as served:
-        done = subprocess.run(
-            [*command, "--yes", "--json"], cwd=host.folder, capture_output=True, text=True
-        )
+        done = subprocess.run(command, cwd=host.folder, capture_output=True, text=True)
     if done.returncode not in (0, 1, 3):
         sys.exit(done.stderr)
     report = json.loads(done.stdout)
