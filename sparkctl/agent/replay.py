@@ -27,7 +27,7 @@ def replay(send: Send, calls: Sequence[Call], width: int, timeout: float, watch:
     """Calls start in order, `width` at a time. After `timeout`, the rest are cut off."""
     before = _metrics(send) if watch else b""
     processes = _server_processes(before)
-    earlier, busy = _thread_times(processes), _busy_seconds()
+    earlier, busy = _thread_times(processes), _busy_seconds() if watch else 0
     began = time.monotonic()
 
     def make(index: int, call: Call) -> HttpReply:

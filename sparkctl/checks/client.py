@@ -3,7 +3,8 @@
 import json
 import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeVar
@@ -81,6 +82,15 @@ class Client:
     @property
     def max_length(self) -> int:
         return self.model.max_model_len or 2048
+
+    @contextmanager
+    def until(self, deadline: float) -> Iterator[None]:
+        """Has that deadline meanwhile."""
+        former, self.deadline = self.deadline, deadline
+        try:
+            yield
+        finally:
+            self.deadline = former
 
     def replay(self, requests: Sequence[Request], width: int = 1, *, watch: bool = False) -> Batch:
         """Send the requests from the host, `width` at a time. A failure is part of its answer."""

@@ -73,5 +73,9 @@ class Evidence(Record):
         samples = [each for each in (self.performance, self.long_context, self.workload) if each]
         return {key: series for sample in samples for key, series in sample.timings.items()}
 
+    def is_like(self, other: "Evidence") -> bool:
+        """Whether both are of one model, and of the same texts."""
+        return (self.model, self.edition) == (other.model, other.edition)
+
     def but(self, **changes: object) -> "Evidence":
         return self.model_copy(update=changes)

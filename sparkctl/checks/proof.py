@@ -230,7 +230,7 @@ def _breakdown(client: Client, watched: WatchedServer) -> Verdict | None:
 
 def completed(baseline: Evidence, stored: Evidence | None) -> Evidence:
     """With the stored samples in place of those that the old server died in, or failed at."""
-    if not (stored and (stored.model, stored.edition) == (baseline.model, baseline.edition)):
+    if not (stored and stored.is_like(baseline)):
         return baseline
 
     def is_lost(field: str) -> bool:
@@ -259,7 +259,7 @@ def verdicts_for(
 
 def comparable(scope: Scope, after: Evidence, before: Evidence | None) -> Evidence | None:
     """The baseline, unless it is of another model."""
-    alike = before and (before.model, before.edition) == (after.model, after.edition)
+    alike = before and before.is_like(after)
     return before if alike and "model" not in scope.changed else None
 
 

@@ -203,16 +203,15 @@ def measure_endurance(session: Session, before: EnduranceSample | None) -> Endur
         tokens = within((_TOKENS_IN_ALL - client.written) / size + 1, 12, length // 2)
         return [greedy(texts.PATTERN, tokens, logprobs=2) for _ in range(size)]
 
-    deadline = client.deadline
-    client.deadline -= min(2 * first.reply.seconds, session.seconds_left() / 3)  # for `again`
+    for_again = min(2 * first.reply.seconds, session.seconds_left() / 3)
     requests = [greedy(texts.PATTERN, length), *batch(max(width - 1, 1))]
     written = client.written
-    long, *others = client.replay(requests, width).answers
-    with suppress(OutOfTime):
-        while written < client.written < _TOKENS_IN_ALL and session.seconds_left() > 0:
-            written = client.written
-            others += client.replay(batch(width), width).answers
-    client.deadline = deadline
+    with client.until(client.deadline - for_again):
+        long, *others = client.replay(requests, width).answers
+        with suppress(OutOfTime):
+            while written < client.written < _TOKENS_IN_ALL and session.seconds_left() > 0:
+                written = client.written
+                others += client.replay(batch(width), width).answers
     in_time = [each for each in others if not isinstance(each.failure, OutOfTime)]
     again = client.replay([steady()]).answers
     results = (

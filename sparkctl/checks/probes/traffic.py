@@ -117,9 +117,8 @@ def _pass(
             requests.append(Request(entry.path, body))
         usual = max((each.seconds for each in like[start : start + width]), default=math.inf)
         now = time.monotonic()
-        client.deadline = min(max(now + patience(usual) + 1, (now + deadline) / 2), deadline)
-        batch = client.replay(requests, width, watch=True)
-        client.deadline = deadline
+        with client.until(min(max(now + patience(usual) + 1, (now + deadline) / 2), deadline)):
+            batch = client.replay(requests, width, watch=True)
         yield batch
 
 
